@@ -1,0 +1,110 @@
+//! The `weir` command.
+
+mod check;
+mod demo;
+mod query;
+mod remote;
+mod serve;
+mod wiring;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use weir_core::settings::Settings;
+use weir_core::{Code, Error, Result, runtime, telemetry};
+
+use crate::remote::Server;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One query across your databases and files
+#[derive(Parser)]
+#[command(name = "weir", version)]
+struct Cli {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Target {
+    /// The project folder
+    #[arg(long, global = true, value_name = "DIR", default_value = ".")]
+    project: PathBuf,
+    /// Talk to a running gateway, such as http://127.0.0.1:8080
+    #[arg(long, global = true, value_name = "URL")]
+    server: Option<String>,
+    /// The bearer token for --server
+    #[arg(long, global = true, env = "WEIR_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+impl Target {
+    fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.project)
+    }
+
+    fn server(&self) -> Option<Server> {
+        self.server.as_ref().map(|url| Server::new(url, self.token.clone()))
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a sample project, serve it and print what to try
+    Demo(serve::Addresses),
+    /// Serve the project over REST and Flight SQL
+    Serve(serve::Options),
+    /// Run one query
+    Query(query::Options),
+    /// Validate the project and try each connection
+    Check,
+}
+
+async fn run(Cli { target, command }: Cli) -> Result<()> {
+    match command {
+        Command::Demo(addresses) => demo::run(&target.project, addresses).await,
+        Command::Serve(options) => serve::run(target.settings()?, options).await,
+        Command::Query(options) => query::run(target, options).await,
+        Command::Check => check::run(target).await,
+    }
+}
+
+fn io_failure(error: impl std::fmt::Display) -> Error {
+    Code::Internal.error(error)
+}
+
+async fn stop_signal() {
+    use tokio::signal::unix::{SignalKind, signal};
+    match signal(SignalKind::terminate()) {
+        Ok(mut terminate) => tokio::select! { _ = tokio::signal::ctrl_c() => {}, _ = terminate.recv() => {} },
+        Err(_) => drop(tokio::signal::ctrl_c().await),
+    }
+}
+
+fn main() -> ExitCode {
+    const INTERRUPTED: u8 = 130;
+    let cli = Cli::parse();
+    telemetry::init();
+    let serves = matches!(cli.command, Command::Demo(_) | Command::Serve(_));
+    let outcome = tokio::runtime::Runtime::new().map_err(io_failure).and_then(|network| {
+        let outcome = network.block_on(async {
+            tokio::select! {
+                outcome = run(cli) => outcome.map(|()| ExitCode::SUCCESS),
+                () = stop_signal() => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
+            }
+        });
+        // Dropping the connections drops their queries, which are then cancelled in their sources.
+        network.shutdown_background();
+        runtime::finish();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {}", Error { hint: None, ..error.clone() });
+        error.hint.inspect(|hint| eprintln!("hint: {hint}"));
+        ExitCode::FAILURE
+    })
+}

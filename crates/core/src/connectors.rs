@@ -1,0 +1,174 @@
+//! The connector service: what the sources hold, and the rows of a fragment.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use serde::Serialize;
+
+use crate::names::{Name, TableName};
+use crate::{Result, Rows, types};
+
+#[async_trait]
+pub trait Connectors: Send + Sync {
+    async fn connections(&self) -> Result<Vec<Connection>>;
+
+    async fn tables(&self, connection: &str) -> Result<Vec<(TableName, TableKind)>>;
+
+    /// The table as it is now. Without a schema, the connection's default one is meant.
+    async fn table(&self, connection: &str, schema: Option<&Name>, name: &Name) -> Result<Table>;
+
+    /// The fragment's rows, in no promised order.
+    async fn scan(&self, fragment: Fragment) -> Result<Rows>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Connection {
+    pub name: String,
+    pub kind: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TableKind {
+    Table,
+    View,
+}
+
+/// The SQL that a source speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    MySql,
+    Sqlite,
+    /// Files in another process, which reads them with the same engine.
+    Weir,
+}
+
+impl Dialect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::MySql => "mysql",
+            Self::Sqlite => "sqlite",
+            Self::Weir => "weir",
+        }
+    }
+
+    pub fn quote_name(self, name: &str) -> String {
+        match self {
+            Self::MySql => format!("`{}`", name.replace('`', "``")),
+            _ => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
+    }
+
+    /// The one writer of text literals. It relies on the session settings that each connector makes.
+    pub fn quote_text(self, text: &str) -> String {
+        match self {
+            Self::MySql => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
+            _ => format!("'{}'", text.replace('\'', "''")),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub name: TableName,
+    pub dialect: Dialect,
+    pub columns: Vec<Column>,
+    pub estimated_rows: Option<u64>,
+    /// Reads the table with no fragment. Only files have one, and only in the process that holds them.
+    pub provider: Option<Arc<dyn TableProvider>>,
+}
+
+impl Table {
+    pub fn of_provider(name: TableName, provider: Arc<dyn TableProvider>) -> Self {
+        let schema = provider.schema();
+        Self {
+            name,
+            dialect: Dialect::Weir,
+            columns: schema.fields().iter().map(|f| Column::plain(f.name(), f.data_type().clone())).collect(),
+            estimated_rows: provider
+                .statistics()
+                .and_then(|s| s.num_rows.get_value().map(|rows| *rows as u64)),
+            provider: Some(provider),
+        }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        types::schema_of(self.columns.iter().map(|column| (&column.name, column.data_type.clone())))
+    }
+}
+
+/// Stands for the column in the SQL templates of a [`Column`].
+pub const COLUMN: &str = "\0";
+
+/// A column, and how its source can be made to follow Weir's rules for it.
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub name: String,
+    pub data_type: DataType,
+    /// The SQL that reads it.
+    pub read: String,
+    /// SQL whose value the source compares and computes with exactly as Weir does, if there is any.
+    pub exact: Option<String>,
+    pub lookup: Lookup,
+    /// False where the source sorts and groups by only the start of a value.
+    pub sortable: bool,
+    /// False only where the source can never give NULL.
+    pub nullable: bool,
+    /// Whether an index starts with it.
+    pub indexed: bool,
+    pub distinct_values: Option<u64>,
+}
+
+impl Column {
+    /// A column that means the same in its source as in Weir.
+    pub fn plain(name: impl Into<String>, data_type: DataType) -> Self {
+        Self {
+            name: name.into(),
+            data_type,
+            read: COLUMN.into(),
+            exact: Some(COLUMN.into()),
+            lookup: Lookup::None,
+            sortable: true,
+            nullable: true,
+            indexed: false,
+            distinct_values: None,
+        }
+    }
+}
+
+/// What a comparison of the bare column is worth. It can use an index, which `Column::exact` may not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lookup {
+    None,
+    /// Equality with a text that has no trailing space is exact.
+    Text,
+    /// Equality with another UUID, or with a text in the canonical form of one, is exact.
+    Uuid,
+    /// Equality finds at least the right rows. So does a join with a column of the same collation.
+    Collation(String),
+    /// Every comparison finds at least the right rows.
+    Superset,
+}
+
+/// A query for one source, in its dialect.
+#[derive(Debug, Clone)]
+pub struct Fragment {
+    pub connection: String,
+    pub sql: String,
+    pub schema: SchemaRef,
+    /// Set when `sql` only filters and projects one table, so that it can be read in ranges.
+    pub ranges: Option<Ranges>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ranges {
+    /// The table's quoted name.
+    pub table: String,
+    /// `sql`, ending in `WHERE` or `AND`.
+    pub sql_before_condition: String,
+    pub estimated_rows: u64,
+}

@@ -1,0 +1,191 @@
+//! `weir.toml` and its environment forms.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::{Code, Error, Result};
+
+pub const SETTINGS_FILE: &str = "weir.toml";
+pub const CONNECTIONS_FILE: &str = "connections.json";
+pub const STATE_FOLDER: &str = ".weir";
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The project folder, as an absolute path.
+    #[serde(skip)]
+    pub project: PathBuf,
+    pub catalog: Catalog,
+    pub cluster: Cluster,
+    pub limits: Limits,
+    pub planner: Planner,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Catalog {
+    pub url: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    pub planner: Option<String>,
+    pub workers: Option<String>,
+    pub secret: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "parsed")]
+    pub body_size: ByteSize,
+    #[serde(deserialize_with = "parsed")]
+    pub memory: ByteSize,
+    #[serde(with = "humantime_serde")]
+    pub query_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_size: ByteSize(8 << 20),
+            memory: ByteSize(machine_memory().unwrap_or(8 << 30) / 2),
+            query_timeout: Duration::from_secs(600),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Planner {
+    #[serde(deserialize_with = "parsed")]
+    pub pushdown: bool,
+}
+
+impl Default for Planner {
+    fn default() -> Self {
+        Self { pushdown: true }
+    }
+}
+
+impl Settings {
+    pub fn load(project: &Path) -> Result<Self> {
+        let project = (project.canonicalize().ok().filter(|path| path.is_dir()))
+            .ok_or_else(|| invalid(format!("the project folder {} does not exist", project.display())))?;
+        let text = read_optional(&project.join(SETTINGS_FILE))?.unwrap_or_default();
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            invalid(format!("{SETTINGS_FILE}, line {}: {}", before.split('\n').count(), error.message()))
+        })?;
+        table.iter_mut().try_for_each(|(_, value)| expand_value(value))?;
+        for (name, value) in std::env::vars_os() {
+            let setting = name.to_str().and_then(|name| name.strip_prefix("WEIR_")?.split_once("__"));
+            if let (Some((section, key)), Some(value)) = (setting, value.to_str()) {
+                let section =
+                    table.entry(section.to_lowercase()).or_insert_with(|| toml::Table::new().into());
+                if let Some(section) = section.as_table_mut() {
+                    section.insert(key.to_lowercase(), value.into());
+                }
+            }
+        }
+        let settings = Self::deserialize(table)
+            .map_err(|error| invalid(error.to_string().trim().replace('\n', " ")).within("settings"))?;
+        Ok(Self { project, ..settings })
+    }
+}
+
+fn invalid(detail: impl fmt::Display) -> Error {
+    Code::InvalidSettings.error(detail)
+}
+
+/// The text of a project file that need not exist.
+pub fn read_optional(path: &Path) -> Result<Option<String>> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(invalid(format!("can't read {}: {error}", path.display()))),
+    }
+}
+
+fn expand_value(value: &mut toml::Value) -> Result<()> {
+    match value {
+        toml::Value::String(text) => *text = expand(text, |_, value| value)?,
+        toml::Value::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand_value(value))?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Replaces each `${NAME}` by `escape(the text so far, that environment variable)`.
+pub fn expand(mut text: &str, escape: impl Fn(&str, String) -> String) -> Result<String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        let (name, after) = rest.split_once('}').ok_or_else(|| invalid("a ${ has no closing }"))?;
+        let value = std::env::var(name)
+            .map_err(|_| invalid(format!("the environment variable {name} is not set")))?;
+        expanded += before;
+        expanded += &escape(&expanded, value);
+        text = after;
+    }
+    Ok(expanded + text)
+}
+
+/// What this process may use: the machine's memory, or its container's limit if that is lower.
+fn machine_memory() -> Option<usize> {
+    let read = |path| std::fs::read_to_string(path).ok();
+    let total = read("/proc/meminfo")?.split_whitespace().nth(1)?.parse::<usize>().ok()? * 1024;
+    let limit = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+        .into_iter()
+        .find_map(|path| read(path)?.trim().parse().ok());
+    Some(limit.map_or(total, |limit| total.min(limit)))
+}
+
+/// Reads a value from its TOML form or from text, which is all that the environment has.
+fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: fmt::Display>>(
+    from: D,
+) -> Result<T, D::Error> {
+    let text = match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    text.to_lowercase().parse().map_err(serde::de::Error::custom)
+}
+
+/// A number of bytes, such as `512MB`. Units are powers of 1024.
+#[derive(Debug, Clone, Copy)]
+pub struct ByteSize(pub usize);
+
+impl std::str::FromStr for ByteSize {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "expected a size such as 512MB or 4GB";
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let units = ["", "k", "m", "g", "t"];
+        let power =
+            units.iter().position(|known| *known == unit.trim_end_matches(['i', 'b'])).ok_or(EXPECTED)?;
+        let number = number.trim().parse::<f64>().ok().filter(|number| *number > 0.0).ok_or(EXPECTED)?;
+        Ok(Self((number * 1024f64.powi(power as i32)) as usize))
+    }
+}
+
+/// Text that must not reach a log.
+#[derive(Clone, Deserialize)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}

@@ -1,0 +1,99 @@
+//! Arrow types as users see them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+
+pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+
+pub fn instant() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+/// The narrowest decimal that holds `precision` digits.
+pub fn decimal(precision: u8, scale: i8) -> DataType {
+    if precision <= 38 {
+        DataType::Decimal128(precision, scale)
+    } else {
+        DataType::Decimal256(precision, scale)
+    }
+}
+
+/// The precision and scale of a decimal type.
+pub fn decimal_digits(data_type: &DataType) -> Option<(u8, i8)> {
+    use DataType::*;
+    match data_type {
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => Some((*p, *s)),
+        _ => None,
+    }
+}
+
+pub fn sql_name(data_type: &DataType) -> String {
+    use DataType::*;
+    let name = match data_type {
+        Null => "null",
+        Boolean => "boolean",
+        Int8 => "tinyint",
+        Int16 => "smallint",
+        Int32 => "integer",
+        Int64 => "bigint",
+        UInt8 => "tinyint unsigned",
+        UInt16 => "smallint unsigned",
+        UInt32 => "integer unsigned",
+        UInt64 => "bigint unsigned",
+        Float16 | Float32 => "real",
+        Float64 => "double",
+        Utf8 | LargeUtf8 | Utf8View => "text",
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "binary",
+        Date32 | Date64 => "date",
+        Time32(_) | Time64(_) => "time",
+        Timestamp(_, None) => "timestamp",
+        Timestamp(_, Some(_)) => "timestamptz",
+        Interval(_) | Duration(_) => "interval",
+        Map(..) => "map",
+        Union(..) => "union",
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            return format!("decimal({p},{s})");
+        }
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            return format!("{}[]", sql_name(item.data_type()));
+        }
+        Struct(fields) => {
+            let fields: Vec<_> =
+                fields.iter().map(|f| format!("{} {}", f.name(), sql_name(f.data_type()))).collect();
+            return format!("struct({})", fields.join(", "));
+        }
+        Dictionary(_, values) => return sql_name(values),
+        RunEndEncoded(_, values) => return sql_name(values.data_type()),
+    };
+    name.to_owned()
+}
+
+/// The type without the view, large and dictionary layouts, which many Arrow clients can't read.
+pub fn plain(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let child = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(plain(field.data_type())));
+    match data_type {
+        Utf8View | LargeUtf8 => Utf8,
+        BinaryView | LargeBinary => Binary,
+        Decimal32(p, s) | Decimal64(p, s) => Decimal128(*p, *s),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => List(child(item)),
+        FixedSizeList(item, size) => FixedSizeList(child(item), *size),
+        Struct(fields) => Struct(fields.iter().map(child).collect()),
+        Map(entries, sorted) => Map(child(entries), *sorted),
+        Dictionary(_, values) => plain(values),
+        RunEndEncoded(_, values) => plain(values.data_type()),
+        other => other.clone(),
+    }
+}
+
+pub fn plain_schema(schema: &Schema) -> SchemaRef {
+    schema_of(schema.fields().iter().map(|field| (field.name(), plain(field.data_type()))))
+}
+
+/// A schema of nullable columns.
+pub fn schema_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType)>) -> SchemaRef {
+    let fields = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}

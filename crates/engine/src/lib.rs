@@ -1,0 +1,105 @@
+//! DataFusion, set up with Weir's rules. Every service that plans or runs a query does so through here,
+//! which is why an answer does not depend on where it is computed.
+
+mod hive;
+mod parquet;
+mod parse;
+pub mod rules;
+mod s3;
+mod scope;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use object_store::ObjectStore;
+use weir_core::connectors::{Fragment, Table};
+use weir_core::settings::Settings;
+use weir_core::{Result, Rows};
+
+pub use crate::hive::{Folder, Partitions};
+pub use crate::parquet::ParquetTable;
+use crate::parse::parse_trusted;
+pub use crate::parse::{parse, span_of};
+pub use crate::s3::{S3Options, open_s3};
+pub use crate::scope::{Scope, table_references};
+
+/// Holds the process's memory budget and file caches.
+pub struct Engine {
+    state: SessionState,
+    stores: AtomicUsize,
+}
+
+impl Engine {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".into());
+        options.execution.enable_ansi_mode = true;
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.collect_spans = true;
+
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_limit(settings.limits.memory.0, 1.0).build_arc()?;
+        let mut planners = vec![Arc::new(rules::Arithmetic) as _];
+        planners.extend(SessionStateDefaults::default_expr_planners());
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features()
+            .with_expr_planners(planners)
+            .with_analyzer_rules(rules::analyzer_rules())
+            .build();
+        datafusion_functions_json::register_all(&mut state)?;
+        state.register_udf(rules::now())?;
+        state.register_udaf(rules::avg())?;
+        Ok(Self { state, stores: AtomicUsize::new(0) })
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    /// A session for one query. Its clock starts now.
+    pub fn session(&self) -> SessionState {
+        let mut state = self.state.clone();
+        state.mark_start_execution();
+        state
+    }
+
+    /// Makes `store` readable by plans, under a URL of its own.
+    pub fn register_store(&self, store: Arc<dyn ObjectStore>) -> Result<ObjectStoreUrl> {
+        let url = ObjectStoreUrl::parse(format!("store://{}", self.stores.fetch_add(1, Ordering::Relaxed)))?;
+        self.state.runtime_env().register_object_store(url.as_ref(), store);
+        Ok(url)
+    }
+
+    /// Runs a fragment that a planner in another process wrote. `table` finds a table by its schema and name.
+    pub async fn run_fragment<F: Future<Output = Result<Table>>>(
+        &self,
+        fragment: &Fragment,
+        table: impl Fn(String, String) -> F,
+    ) -> Result<Rows> {
+        let statement = parse_trusted(&fragment.sql)?;
+        let mut scope = Scope::new(&self.state);
+        for reference in table_references(&statement).into_iter().map(|(reference, _)| reference) {
+            let found =
+                table(reference.schema().unwrap_or_default().into(), reference.table().into()).await?;
+            scope.tables.extend(found.provider.map(|provider| (reference, Ok(provider))));
+        }
+        let plan = scope.plan(statement, Vec::new())?;
+        Ok(self.run(&plan).await?.cast(fragment.schema.clone()))
+    }
+
+    pub async fn run(&self, plan: &LogicalPlan) -> Result<Rows> {
+        let session = self.session();
+        let plan = session.create_physical_plan(plan).await?;
+        Ok(execute_stream(plan, session.task_ctx())?.into())
+    }
+}

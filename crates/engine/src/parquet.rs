@@ -1,0 +1,154 @@
+//! A known list of Parquet files as one table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::{ParquetFormat, transform_schema_to_view};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::binary::comparison_coercion;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use futures::{StreamExt, TryStreamExt, stream};
+use weir_core::{Code, types};
+
+use crate::{Engine, Folder, Partitions};
+
+const CONCURRENT_FOOTERS: usize = 32;
+/// Enough to fetch most footers with one request.
+const FOOTER_BYTES: usize = 512 << 10;
+
+/// DataFusion's Parquet reader skips a file unopened when its partition values or statistics rule it out.
+#[derive(Debug)]
+pub struct ParquetTable {
+    store: ObjectStoreUrl,
+    schema: TableSchema,
+    files: Vec<PartitionedFile>,
+    statistics: Statistics,
+}
+
+impl ParquetTable {
+    pub fn new(store: ObjectStoreUrl, schema: TableSchema, files: Vec<PartitionedFile>) -> Result<Self> {
+        let unknown = Statistics::new_unknown(schema.table_schema());
+        let each = files.iter().map(|file| file.statistics.as_deref().unwrap_or(&unknown));
+        let statistics = Statistics::try_merge_iter(each, schema.table_schema())?;
+        Ok(Self { store, schema, files, statistics })
+    }
+
+    /// Learns the columns and statistics from the files' footers.
+    pub async fn discover(engine: &Engine, url: ObjectStoreUrl, folder: &Folder) -> weir_core::Result<Self> {
+        let runtime = engine.state().runtime_env();
+        let store = runtime.object_store(&url)?;
+        let footers: Vec<_> = (folder.files.iter())
+            .map(|file| {
+                let footer = DFParquetMetadata::new(store.as_ref(), file)
+                    .with_file_metadata_cache(Some(runtime.cache_manager.get_file_metadata_cache()))
+                    .with_metadata_size_hint(Some(FOOTER_BYTES));
+                async move {
+                    let read = async {
+                        Ok::<_, DataFusionError>((
+                            footer.fetch_metadata().await?,
+                            footer.fetch_schema().await?,
+                        ))
+                    };
+                    read.await.map_err(|error| {
+                        Code::SourceError.error(error.message()).within(folder.name_of(&file.location))
+                    })
+                }
+            })
+            .collect();
+        let footers: Vec<_> = stream::iter(footers).buffered(CONCURRENT_FOOTERS).try_collect().await?;
+
+        let mut columns = Vec::new();
+        for (file, (_, schema)) in folder.files.iter().zip(&footers) {
+            add_columns(&mut columns, schema)
+                .map_err(|error| error.within(folder.name_of(&file.location)))?;
+        }
+        let in_files = Arc::new(transform_schema_to_view(&types::schema_of(columns)));
+        let Partitions { fields, values } = folder.partitions(&in_files)?;
+        let files = folder.files.iter().zip(values).zip(footers).map(|((file, values), (footer, _))| {
+            let statistics = DFParquetMetadata::statistics_from_parquet_metadata(&footer, &in_files)?;
+            Ok(PartitionedFile::new_from_meta(file.clone())
+                .with_partition_values(values)
+                .with_statistics(statistics.into()))
+        });
+        let files = files.collect::<Result<_>>()?;
+        Ok(Self::new(url, TableSchema::builder(in_files).with_table_partition_cols(fields).build(), files)?)
+    }
+}
+
+/// Files may have columns that others lack, and narrower forms of one type.
+fn add_columns(columns: &mut Vec<(String, DataType)>, schema: &Schema) -> weir_core::Result<()> {
+    for field in schema.fields() {
+        let new = types::plain(field.data_type());
+        match columns.iter_mut().find(|(name, _)| name == field.name()) {
+            None => columns.push((field.name().clone(), new)),
+            Some((_, old)) if *old == new || new.is_null() => {}
+            Some((name, old)) => {
+                let alike = |is: fn(&DataType) -> bool| is(old) && is(&new);
+                let widens = old.is_null()
+                    || [
+                        DataType::is_integer,
+                        DataType::is_floating,
+                        DataType::is_decimal,
+                        DataType::is_temporal,
+                    ]
+                    .into_iter()
+                    .any(alike);
+                *old = comparison_coercion(old, &new).filter(|_| widens).ok_or_else(|| {
+                    let (new, old) = (types::sql_name(&new), types::sql_name(old));
+                    Code::SourceError
+                        .error(format!("the column {name} is {new} here, and {old} in an earlier file"))
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl TableProvider for ParquetTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.table_schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(self.statistics.clone())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
+                &self.schema(),
+                projection,
+            )?)));
+        }
+        let format = ParquetFormat::new().with_options(session.default_table_options().parquet);
+        let groups = FileGroup::new(self.files.clone()).split_files(session.config().target_partitions());
+        let config = FileScanConfigBuilder::new(self.store.clone(), format.file_source(self.schema.clone()))
+            .with_file_groups(groups)
+            .with_statistics(self.statistics.clone())
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit)
+            .build();
+        format.create_physical_plan(session, config).await
+    }
+}

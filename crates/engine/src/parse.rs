@@ -1,0 +1,170 @@
+//! SQL text to a syntax tree, within the limits that keep every later recursion on the stack.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
+use weir_core::{Code, Error, Result, Span};
+
+const MAX_BRACKET_DEPTH: usize = 64;
+const MAX_PARSER_DEPTH: usize = 4 * MAX_BRACKET_DEPTH;
+/// The parser builds `a + b + ...` in a loop, but dropping that tree recurses once for each operator.
+const MAX_OPERATORS: usize = 100_000;
+const MAX_TREE_DEPTH: usize = 1000;
+
+pub fn span_of(span: tokenizer::Span) -> Option<Span> {
+    Span::new(span.start.line, span.start.column)
+}
+
+pub fn parse(text: &str) -> Result<Statement> {
+    let dialect = GenericDialect {};
+    let tokens =
+        Tokenizer::new(&dialect, text.trim_start_matches('\u{feff}')).tokenize_with_location().map_err(
+            |error| syntax_error(&error.message).at(Span::new(error.location.line, error.location.column)),
+        )?;
+    check_tokens(&tokens)?;
+    let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+    let end = last.and_then(|token| Span::new(token.span.end.line, token.span.end.column));
+
+    let mut parser = Parser::new(&dialect)
+        .with_recursion_limit(MAX_PARSER_DEPTH)
+        .with_tokens_with_locations(bracket_lists(tokens));
+    let mut statements = parser.parse_statements().map_err(|error| parser_error(error).at(end))?;
+    let statement =
+        statements.pop().ok_or_else(|| Code::SyntaxError.error("the query is empty").at(Span::new(1, 1)))?;
+    if !statements.is_empty() {
+        return Err(Code::SyntaxError
+            .error("the text holds several statements")
+            .with_hint("send one at a time"));
+    }
+    match statement.visit(&mut Depth(0)) {
+        ControlFlow::Continue(()) => Ok(statement),
+        ControlFlow::Break(()) => Err(too_complex(format!("chains more than {MAX_TREE_DEPTH} operations"))
+            .with_hint("write a long chain of OR as IN (...)")),
+    }
+}
+
+/// A fragment is no deeper than the query that it came from, but its exact casts make it longer.
+pub(crate) fn parse_trusted(text: &str) -> Result<Statement> {
+    let parser = Parser::new(&GenericDialect {}).with_recursion_limit(16 * MAX_TREE_DEPTH);
+    parser.try_with_sql(text).and_then(|mut parser| parser.parse_statement()).map_err(parser_error)
+}
+
+/// Lets `IN $ids` stand for `IN ($ids)`.
+fn bracket_lists(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut after_in = false;
+    let mut bracketed = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        let bare_list = after_in && matches!(token.token, Token::Placeholder(_));
+        if !matches!(token.token, Token::Whitespace(_)) {
+            after_in = matches!(&token.token, Token::Word(word) if word.keyword == Keyword::IN);
+        }
+        let bracket = |bracket| bare_list.then(|| TokenWithSpan::new(bracket, token.span));
+        let (open, close) = (bracket(Token::LParen), bracket(Token::RParen));
+        bracketed.extend(open.into_iter().chain([token]).chain(close));
+    }
+    bracketed
+}
+
+fn too_complex(what: String) -> Error {
+    Code::TooComplex.error(format!("the query {what}"))
+}
+
+fn syntax_error(message: &str) -> Error {
+    let message = message.replacen("Expected:", "expected", 1).replace("found: EOF", "found the end");
+    Code::SyntaxError.error(format!("syntax error: {}", message.replacen("found:", "found", 1)))
+}
+
+fn parser_error(error: ParserError) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return too_complex(format!("nests more than {MAX_PARSER_DEPTH} deep"));
+    };
+    // The parser gives the place only as the end of its message.
+    let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some(syntax_error(message).at(Span::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let error = located.unwrap_or_else(|| syntax_error(&message));
+    let found = error.detail.rsplit_once("found ").map(|(_, word)| word.to_uppercase()).unwrap_or_default();
+    let keywords =
+        ["SELECT", "FROM", "WHERE", "GROUP", "ORDER", "LIMIT", "HAVING", "CREATE", "EXPLAIN", "DESCRIBE"];
+    if found.len() < 4 || keywords.contains(&found.as_str()) {
+        error
+    } else {
+        error.suggest(&found, keywords)
+    }
+}
+
+fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut depth, mut operators) = (0usize, 0);
+    let mut after_comma = false;
+    for TokenWithSpan { token, span } in tokens {
+        match token {
+            Token::Whitespace(_) => continue,
+            Token::LParen | Token::LBrace => depth += 1,
+            Token::LBracket => (depth, operators) = (depth + 1, operators + 1),
+            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
+            Token::Word(word) if matches!(word.keyword, Keyword::NoKeyword | Keyword::NULL) => {}
+            Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
+            // A long list of values is wide, not deep.
+            _ if after_comma => {}
+            _ => operators += 1,
+        }
+        after_comma = *token == Token::Comma;
+        if depth > MAX_BRACKET_DEPTH {
+            return Err(
+                too_complex(format!("nests brackets more than {MAX_BRACKET_DEPTH} deep")).at(span_of(*span))
+            );
+        }
+        if operators > MAX_OPERATORS {
+            return Err(too_complex(format!("has more than {MAX_OPERATORS} operators and keywords")));
+        }
+    }
+    Ok(())
+}
+
+struct Depth(usize);
+
+impl Depth {
+    fn enter(&mut self, levels: usize) -> ControlFlow<()> {
+        self.0 += levels;
+        if self.0 > MAX_TREE_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn leave(&mut self, levels: usize) -> ControlFlow<()> {
+        self.0 -= levels;
+        ControlFlow::Continue(())
+    }
+}
+
+/// The length of a query's chain of UNION, INTERSECT and EXCEPT.
+fn set_operations(query: &Query) -> usize {
+    std::iter::successors(Some(query.body.as_ref()), |set| match set {
+        SetExpr::SetOperation { left, .. } => Some(left),
+        _ => None,
+    })
+    .count()
+}
+
+impl Visitor for Depth {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.enter(1)
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.leave(1)
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.enter(set_operations(query))
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.leave(set_operations(query))
+    }
+}

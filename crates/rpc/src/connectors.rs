@@ -1,0 +1,168 @@
+//! The connector worker over Flight.
+
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use prost::Message;
+use weir_core::connectors::{
+    Column, Connection, Connectors, Dialect, Fragment, Lookup, Ranges, Table, TableKind,
+};
+use weir_core::names::{Name, TableName};
+use weir_core::planner::TableListing;
+use weir_core::{Result, Rows};
+use weir_formats::flight::{schema_bytes, schema_from_bytes};
+use weir_proto::connectors_call::Call;
+use weir_proto::{self as proto, table};
+
+use crate::wire::{self, name_in, name_out, required};
+use crate::{Peer, Service};
+
+pub struct ConnectorsClient(pub Peer);
+
+impl ConnectorsClient {
+    async fn call<Reply: Message + Default>(&self, call: Call) -> Result<Reply> {
+        self.0.call(proto::ConnectorsCall { call: Some(call) }).await
+    }
+}
+
+#[async_trait]
+impl Connectors for ConnectorsClient {
+    async fn connections(&self) -> Result<Vec<Connection>> {
+        let reply: proto::Connections = self.call(Call::Connections(true)).await?;
+        Ok(reply
+            .connections
+            .into_iter()
+            .map(|proto::Connection { name, kind }| Connection { name, kind })
+            .collect())
+    }
+
+    async fn tables(&self, connection: &str) -> Result<Vec<(TableName, TableKind)>> {
+        let reply: proto::Tables = self.call(Call::Tables(connection.into())).await?;
+        reply
+            .tables
+            .into_iter()
+            .map(|entry| wire::listing_in(entry).map(|table| (table.name, table.kind)))
+            .collect()
+    }
+
+    async fn table(&self, connection: &str, schema: Option<&Name>, name: &Name) -> Result<Table> {
+        let (schema, name) = (schema.map(name_out), Some(name_out(name)));
+        table_in(
+            self.call(Call::Table(proto::TableRequest { connection: connection.into(), schema, name }))
+                .await?,
+        )
+    }
+
+    async fn scan(&self, fragment: Fragment) -> Result<Rows> {
+        let Fragment { connection, sql, schema, ranges } = fragment;
+        let ranges = ranges.map(|Ranges { table, sql_before_condition, estimated_rows }| {
+            proto::fragment::Ranges { table, sql_before_condition, estimated_rows }
+        });
+        let scan = proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges };
+        Ok(self.0.stream(proto::ConnectorsStream { scan: Some(scan) }).await?.cast(schema))
+    }
+}
+
+pub struct ConnectorsServer(pub Arc<dyn Connectors>);
+
+#[async_trait]
+impl Service for ConnectorsServer {
+    async fn stream(&self, call: Bytes) -> Result<Rows> {
+        let proto::Fragment { connection, sql, schema, ranges } =
+            required(wire::decode::<proto::ConnectorsStream>(call)?.scan)?;
+        let ranges = ranges.map(|proto::fragment::Ranges { table, sql_before_condition, estimated_rows }| {
+            Ranges { table, sql_before_condition, estimated_rows }
+        });
+        self.0.scan(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges }).await
+    }
+
+    async fn call(&self, call: Bytes) -> Result<Vec<u8>> {
+        Ok(match required(wire::decode::<proto::ConnectorsCall>(call)?.call)? {
+            Call::Connections(_) => {
+                let connections = self.0.connections().await?.into_iter();
+                let connections =
+                    connections.map(|Connection { name, kind }| proto::Connection { name, kind });
+                proto::Connections { connections: connections.collect() }.encode_to_vec()
+            }
+            Call::Tables(connection) => {
+                let entry = |(name, kind)| wire::listing_out(TableListing { name, kind, columns: None });
+                let tables =
+                    self.0.tables(&connection).await?.into_iter().map(entry).collect::<Result<_>>()?;
+                proto::Tables { tables }.encode_to_vec()
+            }
+            Call::Table(request) => {
+                let (schema, name) = (request.schema.map(name_in), name_in(required(request.name)?));
+                table_out(self.0.table(&request.connection, schema.as_ref(), &name).await?)?.encode_to_vec()
+            }
+        })
+    }
+}
+
+pub(crate) fn table_out(table: Table) -> Result<proto::Table> {
+    let dialect = match table.dialect {
+        Dialect::Weir => table::Dialect::Weir,
+        Dialect::Postgres => table::Dialect::Postgres,
+        Dialect::MySql => table::Dialect::Mysql,
+        Dialect::Sqlite => table::Dialect::Sqlite,
+    };
+    Ok(proto::Table {
+        schema: schema_bytes(&table.schema())?,
+        name: wire::table_name_out(table.name),
+        dialect: dialect.into(),
+        columns: table.columns.into_iter().map(column_out).collect(),
+        estimated_rows: table.estimated_rows,
+    })
+}
+
+pub(crate) fn table_in(table: proto::Table) -> Result<Table> {
+    let dialect = match table.dialect() {
+        table::Dialect::Weir => Dialect::Weir,
+        table::Dialect::Postgres => Dialect::Postgres,
+        table::Dialect::Mysql => Dialect::MySql,
+        table::Dialect::Sqlite => Dialect::Sqlite,
+    };
+    let schema = schema_from_bytes(table.schema)?;
+    Ok(Table {
+        name: wire::table_name_in(table.name)?,
+        dialect,
+        columns: schema.fields().iter().zip(table.columns).map(column_in).collect(),
+        estimated_rows: table.estimated_rows,
+        provider: None,
+    })
+}
+
+fn column_out(column: Column) -> table::Column {
+    let Column { read, exact, lookup, sortable, nullable, indexed, distinct_values, .. } = column;
+    let (lookup, collation) = match lookup {
+        Lookup::None => (table::Lookup::None, String::new()),
+        Lookup::Text => (table::Lookup::Text, String::new()),
+        Lookup::Uuid => (table::Lookup::Uuid, String::new()),
+        Lookup::Collation(collation) => (table::Lookup::Collation, collation),
+        Lookup::Superset => (table::Lookup::Superset, String::new()),
+    };
+    table::Column {
+        read,
+        exact,
+        lookup: lookup.into(),
+        collation,
+        sortable,
+        nullable,
+        indexed,
+        distinct_values,
+    }
+}
+
+fn column_in((field, column): (&FieldRef, table::Column)) -> Column {
+    let lookup = match column.lookup() {
+        table::Lookup::None => Lookup::None,
+        table::Lookup::Text => Lookup::Text,
+        table::Lookup::Uuid => Lookup::Uuid,
+        table::Lookup::Collation => Lookup::Collation(column.collation),
+        table::Lookup::Superset => Lookup::Superset,
+    };
+    let table::Column { read, exact, sortable, nullable, indexed, distinct_values, .. } = column;
+    let (name, data_type) = (field.name().clone(), field.data_type().clone());
+    Column { name, data_type, read, exact, lookup, sortable, nullable, indexed, distinct_values }
+}

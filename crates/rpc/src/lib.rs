@@ -1,0 +1,23 @@
+//! Each service's trait over Arrow Flight: a client that implements it, and a server that exposes it.
+
+mod client;
+mod connectors;
+mod planner;
+mod server;
+pub mod wire;
+
+use std::time::Duration;
+
+pub use crate::client::Peer;
+pub use crate::connectors::{ConnectorsClient, ConnectorsServer};
+pub use crate::planner::{PlannerClient, PlannerServer};
+pub use crate::server::{Service, flight_server, serve};
+
+/// A single row can be larger than gRPC's usual 4 MB.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+const SECRET_HEADER: &str = "weir-cluster-secret-bin";
+/// Pings find a peer that vanished without closing its socket.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// Room for a few batches in flight on each stream, and for many streams that are read slowly.
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;

@@ -1,0 +1,120 @@
+//! The planner over Flight.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use prost::Message;
+use weir_core::planner::{
+    CatalogFilter, ConnectionListing, Description, Explanation, FragmentReport, LocalWork, Planner, Query,
+};
+use weir_core::{Code, Result, Rows};
+use weir_formats::flight::{schema_bytes, schema_from_bytes};
+use weir_proto::planner_call::Call;
+use weir_proto::{self as proto, explanation};
+
+use crate::wire::{self, query_in, query_out, required};
+use crate::{Peer, Service};
+
+pub struct PlannerClient(pub Peer);
+
+impl PlannerClient {
+    async fn call<Reply: Message + Default>(&self, call: Call) -> Result<Reply> {
+        self.0.call(proto::PlannerCall { call: Some(call) }).await
+    }
+}
+
+#[async_trait]
+impl Planner for PlannerClient {
+    async fn execute(&self, query: Query) -> Result<Rows> {
+        self.0.stream(proto::PlannerStream { execute: Some(query_out(query)?) }).await
+    }
+
+    async fn describe(&self, query: Query) -> Result<Description> {
+        let reply: proto::Description = self.call(Call::Describe(query_out(query)?)).await?;
+        Ok(Description {
+            columns: schema_from_bytes(reply.columns)?,
+            parameters: schema_from_bytes(reply.parameters)?,
+            writes: reply.writes,
+        })
+    }
+
+    async fn explain(&self, query: Query) -> Result<Explanation> {
+        let reply: proto::Explanation = self.call(Call::Explain(query_out(query)?)).await?;
+        Ok(Explanation { fragments: reply.fragments.into_iter().map(report_in).collect(), plan: reply.plan })
+    }
+
+    async fn catalog(&self, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
+        let CatalogFilter { connection, schema, table, with_columns } = filter;
+        let reply: proto::Catalog = self
+            .call(Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns }))
+            .await?;
+        reply.entries.into_iter().map(entry_in).collect()
+    }
+}
+
+pub struct PlannerServer(pub Arc<dyn Planner>);
+
+#[async_trait]
+impl Service for PlannerServer {
+    async fn stream(&self, call: Bytes) -> Result<Rows> {
+        self.0.execute(query_in(required(wire::decode::<proto::PlannerStream>(call)?.execute)?)?).await
+    }
+
+    async fn call(&self, call: Bytes) -> Result<Vec<u8>> {
+        Ok(match required(wire::decode::<proto::PlannerCall>(call)?.call)? {
+            Call::Describe(query) => {
+                let Description { columns, parameters, writes } = self.0.describe(query_in(query)?).await?;
+                let (columns, parameters) = (schema_bytes(&columns)?, schema_bytes(&parameters)?);
+                proto::Description { columns, parameters, writes }.encode_to_vec()
+            }
+            Call::Explain(query) => {
+                let Explanation { fragments, plan } = self.0.explain(query_in(query)?).await?;
+                proto::Explanation { fragments: fragments.into_iter().map(report_out).collect(), plan }
+                    .encode_to_vec()
+            }
+            Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns }) => {
+                let listings =
+                    self.0.catalog(CatalogFilter { connection, schema, table, with_columns }).await?;
+                proto::Catalog { entries: listings.into_iter().map(entry_out).collect::<Result<_>>()? }
+                    .encode_to_vec()
+            }
+        })
+    }
+}
+
+fn report_out(report: FragmentReport) -> explanation::Fragment {
+    let FragmentReport { connection, runs_on, sql, estimated_rows, local } = report;
+    let local =
+        local.into_iter().map(|LocalWork { operation, reason }| explanation::LocalWork { operation, reason });
+    explanation::Fragment { connection, runs_on, sql, estimated_rows, local: local.collect() }
+}
+
+fn report_in(report: explanation::Fragment) -> FragmentReport {
+    let explanation::Fragment { connection, runs_on, sql, estimated_rows, local } = report;
+    let local =
+        local.into_iter().map(|explanation::LocalWork { operation, reason }| LocalWork { operation, reason });
+    FragmentReport { connection, runs_on, sql, estimated_rows, local: local.collect() }
+}
+
+fn entry_out(listing: ConnectionListing) -> Result<proto::catalog::Entry> {
+    Ok(proto::catalog::Entry {
+        connection: Some(proto::Connection { name: listing.name, kind: listing.kind }),
+        error: listing.tables.as_ref().err().and_then(|error| serde_json::to_string(error).ok()),
+        tables: listing
+            .tables
+            .unwrap_or_default()
+            .into_iter()
+            .map(wire::listing_out)
+            .collect::<Result<_>>()?,
+    })
+}
+
+fn entry_in(entry: proto::catalog::Entry) -> Result<ConnectionListing> {
+    let proto::Connection { name, kind } = required(entry.connection)?;
+    let tables = match entry.error {
+        Some(json) => Err(serde_json::from_str(&json).map_err(|error| Code::Internal.error(error))?),
+        None => entry.tables.into_iter().map(wire::listing_in).collect(),
+    };
+    Ok(ConnectionListing { name, kind, tables })
+}

@@ -1,0 +1,41 @@
+//! What each kind of source implements.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use weir_core::connectors::{Fragment, Table, TableKind};
+use weir_core::{Result, Rows};
+use weir_engine::Engine;
+
+/// Opening one does no I/O, so a source that is down at the start works once it is up.
+#[async_trait]
+pub(crate) trait Connector: Send + Sync {
+    async fn tables(&self) -> Result<Vec<Listed>>;
+
+    /// Asks the source each time, so a changed table is never read by its old columns. The names are exact.
+    async fn describe(&self, schema: Option<&str>, name: &str) -> Result<Option<Table>>;
+
+    async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows>;
+}
+
+pub(crate) struct Listed {
+    pub(crate) schema: String,
+    pub(crate) name: String,
+    pub(crate) kind: TableKind,
+    pub(crate) in_default_schema: bool,
+}
+
+impl From<(String, String, bool, bool)> for Listed {
+    fn from((schema, name, view, in_default_schema): (String, String, bool, bool)) -> Self {
+        Self { schema, name, kind: if view { TableKind::View } else { TableKind::Table }, in_default_schema }
+    }
+}
+
+/// The one schema of a source that has none.
+pub(crate) const ONLY_SCHEMA: &str = "main";
+
+pub(crate) struct Context {
+    pub(crate) project: PathBuf,
+    pub(crate) engine: Arc<Engine>,
+}

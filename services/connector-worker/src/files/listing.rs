@@ -1,0 +1,164 @@
+//! Which files make up which table, and which files no query may reach.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use futures::TryStreamExt;
+use object_store::ObjectMeta;
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use weir_core::settings::{CONNECTIONS_FILE, STATE_FOLDER};
+use weir_core::{Code, Error, Result};
+use weir_engine::Folder;
+use weir_formats::Format;
+
+pub(super) struct Root {
+    pub(super) store: Arc<dyn ObjectStore>,
+    pub(super) place: Place,
+}
+
+pub(super) enum Place {
+    Local(Fence),
+    Bucket(Path),
+}
+
+pub(super) struct Fence {
+    pub(super) folder: PathBuf,
+    pub(super) project: PathBuf,
+}
+
+pub(super) struct DataFile<'a> {
+    stem: &'a str,
+    format: Format,
+    pub(super) compression: FileCompressionType,
+}
+
+/// Reads a name such as `orders.csv.gz`.
+pub(super) fn data_file(path: &Path) -> Option<DataFile<'_>> {
+    let name = path.filename().filter(|name| !name.starts_with(['.', '_']))?;
+    let (rest, last) = name.rsplit_once('.')?;
+    let compression = last.parse::<FileCompressionType>().ok().filter(FileCompressionType::is_compressed);
+    let (stem, extension) = if compression.is_some() { rest.rsplit_once('.')? } else { (rest, last) };
+    let format = match Format::of_extension(extension)? {
+        Format::Json | Format::Ndjson => Format::Ndjson,
+        Format::Arrow => return None,
+        Format::Parquet if compression.is_some() => return None,
+        other => other,
+    };
+    Some(DataFile { stem, format, compression: compression.unwrap_or(FileCompressionType::UNCOMPRESSED) })
+}
+
+pub(super) fn unreachable(error: impl std::fmt::Display) -> Error {
+    Code::SourceUnavailable.error(error)
+}
+
+enum Entry {
+    File(ObjectMeta),
+    Folder(Path),
+}
+
+impl Entry {
+    fn full_name(&self) -> &str {
+        let (Self::File(ObjectMeta { location: path, .. }) | Self::Folder(path)) = self;
+        path.filename().unwrap_or_default()
+    }
+
+    fn short_name(&self) -> &str {
+        match self {
+            Self::File(file) => data_file(&file.location).map_or("", |file| file.stem),
+            Self::Folder(_) => self.full_name(),
+        }
+    }
+}
+
+impl Root {
+    fn prefix(&self) -> Result<Path> {
+        match &self.place {
+            Place::Bucket(prefix) => Ok(prefix.clone()),
+            Place::Local(fence) if fence.folder.is_dir() => {
+                Path::from_filesystem_path(&fence.folder).map_err(unreachable)
+            }
+            Place::Local(fence) => Err(unreachable(format!("{} is not a folder", fence.folder.display()))),
+        }
+    }
+
+    /// Follows links, which could lead out of the folder or to the project's secrets.
+    fn allows(&self, prefix: &Path, path: &Path) -> bool {
+        let Place::Local(fence) = &self.place else { return true };
+        let real = |path: &Path| LocalFileSystem::new().path_to_filesystem(path).ok()?.canonicalize().ok();
+        let Some(file) = real(path) else { return false };
+        let mut private = [CONNECTIONS_FILE, STATE_FOLDER]
+            .into_iter()
+            .flat_map(|name| fence.project.join(name).canonicalize());
+        Path::from_absolute_path(&file).is_ok_and(|file| file.prefix_matches(prefix))
+            && !private.any(|private| file.starts_with(private))
+    }
+
+    async fn entries(&self, prefix: &Path) -> Result<Vec<Entry>> {
+        let listing = self.store.list_with_delimiter(Some(prefix)).await.map_err(unreachable)?;
+        let files =
+            listing.objects.into_iter().filter(|file| data_file(&file.location).is_some()).map(Entry::File);
+        let folders = listing.common_prefixes.into_iter().map(Entry::Folder);
+        Ok(files.chain(folders).filter(|entry| !entry.full_name().starts_with('.')).collect())
+    }
+
+    fn reachable(&self, prefix: &Path, entry: &Entry) -> bool {
+        let (Entry::File(ObjectMeta { location: path, .. }) | Entry::Folder(path)) = entry;
+        self.allows(prefix, path)
+    }
+
+    /// Files that differ only in their extension are listed by their whole names.
+    pub(super) async fn table_names(&self) -> Result<Vec<String>> {
+        let prefix = self.prefix()?;
+        let mut entries = self.entries(&prefix).await?;
+        entries.retain(|entry| self.reachable(&prefix, entry));
+        entries.sort_by(|a, b| a.short_name().cmp(b.short_name()));
+        let groups = entries.chunk_by(|a, b| a.short_name() == b.short_name());
+        let names = groups.flat_map(|group| {
+            group.iter().map(|e| if group.len() == 1 { e.short_name() } else { e.full_name() })
+        });
+        Ok(names.map(String::from).collect())
+    }
+
+    pub(super) async fn table_files(&self, name: &str) -> Result<Option<(Folder, Format)>> {
+        let prefix = self.prefix()?;
+        let mut entries = self.entries(&prefix).await?;
+        let by_full_name = entries.iter().any(|entry| entry.full_name() == name);
+        entries.retain(|e| {
+            name == if by_full_name { e.full_name() } else { e.short_name() } && self.reachable(&prefix, e)
+        });
+        if entries.len() > 1 {
+            let names: Vec<_> = entries.iter().map(Entry::full_name).collect();
+            let error = Code::InvalidQuery.error(format!("{name} could mean {}", names.join(" or ")));
+            return Err(error.with_hint("write the file's whole name in double quotes"));
+        }
+        let folder = match entries.pop() {
+            None => return Ok(None),
+            Some(Entry::File(file)) => Folder::new(prefix, vec![file]),
+            Some(Entry::Folder(path)) => {
+                let mut files: Vec<_> =
+                    self.store.list(Some(&path)).try_collect().await.map_err(unreachable)?;
+                files.retain(|file| data_file(&file.location).is_some());
+                let folder = Folder::new(path, files);
+                if let Some(file) = folder.files.iter().find(|file| !self.allows(&prefix, &file.location)) {
+                    let name = file.location.filename().unwrap_or_default();
+                    return Err(Code::Forbidden
+                        .error(format!("the file {name} is private, or a link out of the folder")));
+                }
+                folder
+            }
+        };
+        let mut formats =
+            folder.files.iter().filter_map(|file| data_file(&file.location)).map(|file| file.format);
+        let empty =
+            || Code::UnknownTable.error(format!("the folder {name} holds no Parquet, CSV or JSON file"));
+        let format = formats.next().ok_or_else(empty)?;
+        if let Some(other) = formats.find(|other| *other != format) {
+            let detail = format!("the folder {name} mixes {} and {} files", format.name(), other.name());
+            return Err(Code::SourceError.error(detail));
+        }
+        Ok(Some((folder, format)))
+    }
+}

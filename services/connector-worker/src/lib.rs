@@ -1,0 +1,140 @@
+//! Reads databases and files. The only service that sees their passwords.
+
+mod config;
+mod connector;
+mod decode;
+mod files;
+mod mysql;
+mod pool;
+mod postgres;
+mod sqlite;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use weir_core::connectors::{Connection, Connectors, Fragment, Table, TableKind};
+use weir_core::names::{Name, TableName};
+use weir_core::settings::Settings;
+use weir_core::{Code, Error, Result, Rows};
+use weir_engine::Engine;
+
+use crate::config::Config;
+use crate::connector::{Connector, Context, Listed};
+
+/// A kind of source, and its connector.
+type Source = (&'static str, Result<Arc<dyn Connector>>);
+
+fn connect(config: &Config, context: &Context) -> Source {
+    match config.scheme().as_str() {
+        "postgres" | "postgresql" => ("postgres", postgres::open(config)),
+        "mysql" | "mariadb" => ("mysql", mysql::open(config)),
+        "sqlite" => ("sqlite", sqlite::open(config, context)),
+        "file" => ("file", files::open_folder(config, context)),
+        "s3" => ("s3", files::open_bucket(config, context)),
+        _ => {
+            let detail = "the URL must start with postgres://, mysql://, sqlite://, file:// or s3://";
+            ("unknown", Err(Code::InvalidSettings.error(detail)))
+        }
+    }
+}
+
+pub struct Worker {
+    /// A connection that is set up wrongly fails only the queries that read it.
+    sources: BTreeMap<String, Source>,
+}
+
+impl Worker {
+    pub fn new(settings: &Settings, engine: Arc<Engine>) -> Result<Self> {
+        let context = Context { project: settings.project.clone(), engine };
+        let open = |(name, config): (String, Result<Config>)| {
+            (name, config.map_or_else(|error| ("unknown", Err(error)), |config| connect(&config, &context)))
+        };
+        Ok(Self { sources: config::load(&settings.project)?.into_iter().map(open).collect() })
+    }
+
+    fn connector(&self, name: &str) -> Result<Arc<dyn Connector>> {
+        let unknown = || Code::UnknownConnection.error(format!("unknown connection {name}"));
+        let (_, connector) = self.sources.get(name).ok_or_else(unknown)?;
+        connector
+            .clone()
+            .map_err(|error| in_connection(name)(Error { code: Code::SourceUnavailable, ..error }))
+    }
+}
+
+fn in_connection(name: &str) -> impl Fn(Error) -> Error + use<> {
+    let place = format!("connection {name}");
+    move |error| error.within(&place)
+}
+
+#[async_trait]
+impl Connectors for Worker {
+    async fn connections(&self) -> Result<Vec<Connection>> {
+        Ok(self
+            .sources
+            .iter()
+            .map(|(name, (kind, _))| Connection { name: name.clone(), kind: (*kind).into() })
+            .collect())
+    }
+
+    async fn tables(&self, connection: &str) -> Result<Vec<(TableName, TableKind)>> {
+        let listed = self.connector(connection)?.tables().await.map_err(in_connection(connection))?;
+        Ok(listed
+            .into_iter()
+            .map(|table| (TableName::new(connection, table.schema, table.name), table.kind))
+            .collect())
+    }
+
+    async fn table(&self, connection: &str, schema: Option<&Name>, name: &Name) -> Result<Table> {
+        let connector = self.connector(connection)?;
+        let in_connection = in_connection(connection);
+        let exact_schema = schema.map(|schema| schema.text.as_str());
+        if !name.text.contains('\0')
+            && !exact_schema.is_some_and(|schema| schema.contains('\0'))
+            && let Some(table) = connector.describe(exact_schema, &name.text).await.map_err(&in_connection)?
+        {
+            return Ok(table);
+        }
+        let listed = connector.tables().await.map_err(&in_connection)?;
+        let found = match pick(&listed, schema, name)? {
+            Some(table) => {
+                connector.describe(Some(&table.schema), &table.name).await.map_err(&in_connection)?
+            }
+            None => None,
+        };
+        found.ok_or_else(|| unknown_table(connection, schema, name, &listed))
+    }
+
+    async fn scan(&self, fragment: Fragment) -> Result<Rows> {
+        let in_connection = in_connection(&fragment.connection);
+        let rows = self.connector(&fragment.connection)?.scan(fragment).await.map_err(&in_connection)?;
+        Ok(rows.map_err(in_connection))
+    }
+}
+
+fn pick<'a>(listed: &'a [Listed], schema: Option<&Name>, name: &Name) -> Result<Option<&'a Listed>> {
+    let schema = match schema {
+        Some(schema) => schema.pick(listed.iter().map(|table| table.schema.as_str()))?,
+        None => listed.iter().find(|table| table.in_default_schema).map(|table| table.schema.as_str()),
+    };
+    let mut in_schema = listed.iter().filter(|table| Some(table.schema.as_str()) == schema);
+    let name = name.pick(in_schema.clone().map(|table| table.name.as_str()))?;
+    Ok(in_schema.find(|table| Some(table.name.as_str()) == name))
+}
+
+fn unknown_table(connection: &str, schema: Option<&Name>, name: &Name, listed: &[Listed]) -> Error {
+    let schema = schema.map(|schema| format!("{schema}.")).unwrap_or_default();
+    let error = Code::UnknownTable.error(format!("unknown table {connection}.{schema}{name}"));
+    let nearest = weir_core::names::nearest(&name.text, listed.iter().map(|table| table.name.as_str()));
+    match listed
+        .iter()
+        .filter(|table| Some(table.name.as_str()) == nearest)
+        .max_by_key(|t| t.in_default_schema)
+    {
+        Some(table) if table.in_default_schema => {
+            error.with_hint(format!("did you mean {connection}.{}?", table.name))
+        }
+        Some(table) => error.with_hint(format!("did you mean {connection}.{}.{}?", table.schema, table.name)),
+        None => error,
+    }
+}

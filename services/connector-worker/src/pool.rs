@@ -1,0 +1,142 @@
+//! Connections to a database server.
+//!
+//! sqlx's own pool retries a refused connection until it times out, which hides the cause, and takes back
+//! a connection that is still in the middle of a result. This one cancels that query and closes the connection.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use sqlx::Connection;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use weir_core::{Code, Error, Result, runtime};
+
+use crate::config::Config;
+
+/// Firewalls forget quiet connections without telling either end.
+const MAX_IDLE: Duration = Duration::from_secs(240);
+
+#[async_trait]
+pub(crate) trait Server: Send + Sync + 'static {
+    type Connection: Connection + 'static;
+
+    /// A read-only session that follows Weir's rules, and the server's id for it.
+    async fn connect(&self) -> sqlx::Result<(Self::Connection, i64)>;
+
+    /// Stops what the session `id` is running.
+    async fn cancel(connection: &mut Self::Connection, id: i64) -> sqlx::Result<()>;
+}
+
+struct Session<S: Server> {
+    connection: S::Connection,
+    id: i64,
+}
+
+pub(crate) struct Pool<S: Server> {
+    server: S,
+    connect_timeout: Duration,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<(Session<S>, Instant)>>,
+}
+
+impl<S: Server> Pool<S> {
+    pub(crate) fn new(server: S, config: &Config) -> Arc<Self> {
+        let permits = Arc::new(Semaphore::new(config.max_connections.get().into()));
+        Arc::new(Self { server, connect_timeout: config.connect_timeout, permits, idle: Mutex::default() })
+    }
+
+    /// Waits for a free connection.
+    pub(crate) async fn lease(self: &Arc<Self>) -> Result<Lease<S>> {
+        let permit =
+            self.permits.clone().acquire_owned().await.map_err(|error| Code::Internal.error(error))?;
+        self.lease_with(permit).await
+    }
+
+    /// A connection for work that can do without one, so it leaves some for other queries.
+    pub(crate) async fn lease_spare(self: &Arc<Self>) -> Option<Lease<S>> {
+        let permit =
+            self.permits.clone().try_acquire_owned().ok().filter(|_| self.permits.available_permits() > 1)?;
+        self.lease_with(permit).await.ok()
+    }
+
+    async fn lease_with(self: &Arc<Self>, permit: OwnedSemaphorePermit) -> Result<Lease<S>> {
+        let session = timeout(self.connect_timeout, self.session()).await.map_err(|_| {
+            Code::Timeout.error(format!("the server did not answer within {:?}", self.connect_timeout))
+        })??;
+        Ok(Lease { pool: self.clone(), session: Some(session), permit: Some(permit) })
+    }
+
+    async fn session(&self) -> Result<Session<S>> {
+        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        loop {
+            let Some((mut session, _)) = self.idle.lock().pop() else { break };
+            if session.connection.ping().await.is_ok() {
+                return Ok(session);
+            }
+        }
+        let refused =
+            |error| Code::SourceUnavailable.error(format!("can't connect: {}", failure(error).detail));
+        self.server.connect().await.map(|(connection, id)| Session { connection, id }).map_err(refused)
+    }
+}
+
+/// Dropping a lease without [`Lease::release`] cancels its query.
+pub(crate) struct Lease<S: Server> {
+    pool: Arc<Pool<S>>,
+    session: Option<Session<S>>,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl<S: Server> Lease<S> {
+    pub(crate) fn connection(&mut self) -> &mut S::Connection {
+        &mut self.session.as_mut().expect("a lease has its session until it ends").connection
+    }
+
+    /// Gives back a connection that has read all its results and is in no transaction.
+    pub(crate) fn release(mut self) {
+        self.pool.idle.lock().extend(self.session.take().map(|session| (session, Instant::now())));
+    }
+}
+
+impl<S: Server> Drop for Lease<S> {
+    fn drop(&mut self) {
+        let Some(Session { connection, id }) = self.session.take() else { return };
+        drop(connection);
+        let (pool, permit) = (self.pool.clone(), self.permit.take());
+        runtime::clean_up(async move {
+            let cancel = async {
+                let mut session = pool.session().await.ok()?;
+                S::cancel(&mut session.connection, id).await.ok().map(|()| session)
+            };
+            if let Ok(Some(session)) = timeout(pool.connect_timeout, cancel).await {
+                pool.idle.lock().push((session, Instant::now()));
+            }
+            drop(permit);
+        });
+    }
+}
+
+/// Turns a driver's error into ours. The drivers never quote a password.
+pub(crate) fn failure(error: sqlx::Error) -> Error {
+    match error {
+        // SQLSTATE class 22 is about values, such as an overflow.
+        sqlx::Error::Database(error) if error.code().is_some_and(|state| state.starts_with("22")) => {
+            Code::InvalidValue.error(error.message())
+        }
+        sqlx::Error::Database(error) => Code::SourceError.error(error.message()),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Code::SourceUnavailable.error("the server closed the connection")
+        }
+        sqlx::Error::Io(error) => Code::SourceUnavailable.error(error),
+        other => Code::SourceError.error(other),
+    }
+}
+
+/// The driver's own message may quote part of the URL.
+pub(crate) fn invalid_url(_: sqlx::Error) -> Error {
+    Code::InvalidSettings
+        .error("the URL is not valid")
+        .with_hint("check its port and options, and percent-encode special characters in its password")
+}

@@ -1,0 +1,88 @@
+//! Postgres, read by binary COPY.
+
+mod decode;
+mod scan;
+mod schema;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sqlx::postgres::{PgConnectOptions, PgConnection};
+use sqlx::{ConnectOptions, Row};
+use weir_core::connectors::{Fragment, Table};
+use weir_core::{Code, Result, Rows};
+
+use crate::config::Config;
+use crate::connector::{Connector, Listed};
+use crate::pool::{Pool, Server, failure, invalid_url};
+
+/// Holds what Postgres's own division and `avg` give for ordinary values.
+const DEFAULT_NUMERIC_SCALE: u8 = 20;
+
+struct Postgres {
+    name: String,
+    pool: Arc<Pool<PgServer>>,
+    numeric_scale: i8,
+}
+
+pub(crate) fn open(config: &Config) -> Result<Arc<dyn Connector>> {
+    let mut options =
+        config.url.parse::<PgConnectOptions>().map_err(invalid_url)?.disable_statement_logging();
+    if options.get_application_name().is_none() {
+        options = options.application_name("weir");
+    }
+    let numeric_scale = match config.numeric_scale.unwrap_or(DEFAULT_NUMERIC_SCALE) {
+        scale @ ..=75 => scale as i8,
+        _ => return Err(Code::InvalidSettings.error("numeric_scale must be at most 75")),
+    };
+    Ok(Arc::new(Postgres {
+        name: config.name.clone(),
+        pool: Pool::new(PgServer(options), config),
+        numeric_scale,
+    }))
+}
+
+#[async_trait]
+impl Connector for Postgres {
+    async fn tables(&self) -> Result<Vec<Listed>> {
+        let mut lease = self.pool.lease().await?;
+        let tables = schema::tables(lease.connection()).await.map_err(failure)?;
+        lease.release();
+        Ok(tables)
+    }
+
+    async fn describe(&self, schema: Option<&str>, name: &str) -> Result<Option<Table>> {
+        let mut lease = self.pool.lease().await?;
+        let table = self.read_table(lease.connection(), schema, name).await.map_err(failure)?;
+        lease.release();
+        Ok(table)
+    }
+
+    async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {
+        Ok(scan::scan(self.pool.clone(), fragment))
+    }
+}
+
+struct PgServer(PgConnectOptions);
+
+/// The last setting, new in Postgres 14, also stops a query when this process is killed.
+const SESSION: &str = "
+    SET default_transaction_read_only = on; SET standard_conforming_strings = on; SET TIME ZONE 'UTC';
+    SET idle_in_transaction_session_timeout = 0;
+    SELECT pg_backend_pid()::int8, (SELECT set_config(name, '500', false) FROM pg_settings
+        WHERE name = 'client_connection_check_interval' AND version() ILIKE '%linux%')";
+
+#[async_trait]
+impl Server for PgServer {
+    type Connection = PgConnection;
+
+    async fn connect(&self) -> sqlx::Result<(PgConnection, i64)> {
+        let mut connection = self.0.connect().await?;
+        let rows = sqlx::raw_sql(SESSION).fetch_all(&mut connection).await?;
+        Ok((connection, rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?))
+    }
+
+    async fn cancel(connection: &mut PgConnection, id: i64) -> sqlx::Result<()> {
+        sqlx::query("SELECT pg_cancel_backend($1::int4)").bind(id).execute(connection).await.map(drop)
+    }
+}

@@ -1,0 +1,168 @@
+//! Runs a fragment as one COPY or, for a large table, as ranges of pages under one snapshot.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use sqlx::postgres::PgConnection;
+use sqlx::{AssertSqlSafe, Row};
+use weir_core::connectors::{Dialect, Fragment, Ranges};
+use weir_core::runtime::{self, Output};
+use weir_core::{Code, Result, Rows};
+
+use super::PgServer;
+use super::decode::{decoder, take, take_value};
+use crate::decode::BatchBuilder;
+use crate::pool::{Lease, Pool, failure};
+
+/// Below this many rows, more connections cost more than they save.
+const MIN_ROWS_FOR_RANGES: u64 = 100_000;
+const MAX_READERS: usize = 8;
+/// Several ranges each, so that the readers end together.
+const RANGES_PER_READER: u64 = 4;
+/// The ranges are the parallelism; Postgres's own would send every row through one process.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ";
+const NO_WORKERS: &str = "SET LOCAL max_parallel_workers_per_gather = 0";
+
+pub(super) fn scan(pool: Arc<Pool<PgServer>>, fragment: Fragment) -> Rows {
+    let schema = fragment.schema.clone();
+    let batches = runtime::produce(|output| async move {
+        let mut lease = pool.lease().await?;
+        let readers = std::thread::available_parallelism().map_or(1, NonZero::get).clamp(2, MAX_READERS);
+        if let Some(ranges) =
+            fragment.ranges.filter(|ranges| ranges.estimated_rows >= MIN_ROWS_FOR_RANGES / 10)
+            && let Some(pages) =
+                pages_to_split(lease.connection(), &fragment.sql, &ranges).await.map_err(failure)?
+        {
+            let count = readers as u64 * RANGES_PER_READER;
+            let job = Job { ranges, pages, count, next: AtomicU64::new(0), schema: fragment.schema, output };
+            return Arc::new(job).lead(lease, pool, readers).await;
+        }
+        copy(lease.connection(), &fragment.sql, &fragment.schema, &output).await?;
+        lease.release();
+        Ok(())
+    });
+    Rows { schema, batches }
+}
+
+/// The table's size in pages, if Postgres expects many rows and can seek to a range of pages (from version 14).
+async fn pages_to_split(
+    connection: &mut PgConnection,
+    sql: &str,
+    ranges: &Ranges,
+) -> sqlx::Result<Option<u64>> {
+    let probe = format!(
+        "SELECT coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int8 FROM pg_class
+         WHERE oid = {}::regclass AND relkind IN ('r', 'm') AND current_setting('server_version_num')::int >= 140000;
+         EXPLAIN {sql}",
+        Dialect::Postgres.quote_text(&ranges.table)
+    );
+    let rows = sqlx::raw_sql(AssertSqlSafe(probe)).fetch_all(connection).await?;
+    let [size, plan, ..] = &rows[..] else { return Ok(None) };
+    let (pages, plan): (i64, &str) = (size.try_get(0)?, plan.try_get(0)?);
+    let expected =
+        plan.rsplit_once("rows=").and_then(|(_, rest)| rest.split(' ').next()?.parse::<u64>().ok());
+    Ok((pages > 0 && expected >= Some(MIN_ROWS_FOR_RANGES)).then_some(pages as u64))
+}
+
+struct Job {
+    ranges: Ranges,
+    pages: u64,
+    count: u64,
+    next: AtomicU64,
+    schema: SchemaRef,
+    output: Output<RecordBatch>,
+}
+
+impl Job {
+    async fn lead(
+        self: Arc<Self>,
+        mut lease: Lease<PgServer>,
+        pool: Arc<Pool<PgServer>>,
+        readers: usize,
+    ) -> Result<()> {
+        let begin = format!("{BEGIN}; {NO_WORKERS}; SELECT pg_export_snapshot()");
+        let rows =
+            sqlx::raw_sql(AssertSqlSafe(begin)).fetch_all(lease.connection()).await.map_err(failure)?;
+        let snapshot: String =
+            rows.first().map_or(Err(sqlx::Error::RowNotFound), |row| row.try_get(0)).map_err(failure)?;
+        let join = format!(
+            "{BEGIN}; SET TRANSACTION SNAPSHOT {}; {NO_WORKERS}",
+            Dialect::Postgres.quote_text(&snapshot)
+        );
+        let helpers = (1..readers).map(|_| runtime::run(self.clone().help(pool.clone(), join.clone())));
+        futures::try_join!(try_join_all(helpers), self.read(lease)).map(drop)
+    }
+
+    /// A helper that gets no connection, or comes after the snapshot has ended, leaves its ranges to the others.
+    async fn help(self: Arc<Self>, pool: Arc<Pool<PgServer>>, join: String) -> Result<()> {
+        let Some(mut lease) = pool.lease_spare().await else { return Ok(()) };
+        match sqlx::raw_sql(AssertSqlSafe(join)).execute(lease.connection()).await {
+            Ok(_) => self.read(lease).await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn read(&self, mut lease: Lease<PgServer>) -> Result<()> {
+        loop {
+            let range = self.next.fetch_add(1, Ordering::Relaxed);
+            if range >= self.count {
+                break;
+            }
+            let page = |range| range * self.pages / self.count;
+            let mut sql = format!("{} ctid >= '({},0)'", self.ranges.sql_before_condition, page(range));
+            // The last range is open, because the table may have grown before the snapshot.
+            if range + 1 < self.count {
+                sql += &format!(" AND ctid < '({},0)'", page(range + 1));
+            }
+            copy(lease.connection(), &sql, &self.schema, &self.output).await?;
+        }
+        sqlx::raw_sql("COMMIT").execute(lease.connection()).await.map_err(failure)?;
+        lease.release();
+        Ok(())
+    }
+}
+
+/// The signature, flags and extension length that stand before the first row.
+const HEADER_BYTES: usize = 19;
+
+async fn copy(
+    connection: &mut PgConnection,
+    sql: &str,
+    schema: &SchemaRef,
+    output: &Output<RecordBatch>,
+) -> Result<()> {
+    let mut builder = BatchBuilder::new(schema.clone(), |_, data_type| decoder(data_type))?;
+    let mut messages =
+        connection.copy_out_raw(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(failure)?;
+    let mut skip = HEADER_BYTES;
+    // Postgres sends each row as one message.
+    while let Some(message) = messages.try_next().await.map_err(failure)? {
+        let mut row = message.get(std::mem::take(&mut skip)..).unwrap_or_default();
+        match take(&mut row).map(i16::from_be_bytes) {
+            Ok(-1) => continue,
+            Ok(fields) if fields as usize == schema.fields().len() => {}
+            _ => {
+                return Err(
+                    Code::SourceError.error("the server sent a row that is not in the binary COPY format")
+                );
+            }
+        }
+        let mut size = row.len();
+        let full = builder.push_row(|_, bytes| {
+            *bytes += std::mem::take(&mut size);
+            take_value(&mut row)
+        })?;
+        if let Some(batch) = full {
+            output.send(batch).await?;
+        }
+    }
+    match builder.finish()? {
+        Some(batch) => output.send(batch).await,
+        None => Ok(()),
+    }
+}

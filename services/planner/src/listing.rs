@@ -1,0 +1,102 @@
+//! Lists the tables of every connection, for SHOW, information_schema, REST and Flight SQL.
+
+use std::sync::Arc;
+
+use arrow::array::StringArray;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use weir_core::Result;
+use weir_core::connectors::{Connection, TableKind};
+use weir_core::names::{HOME_CONNECTION, Name, TableName};
+use weir_core::planner::{CatalogFilter, ConnectionListing, TableListing};
+
+use crate::session::Session;
+use crate::tables::Address;
+use crate::views::view_name;
+
+const CONCURRENT_DESCRIBES: usize = 4;
+
+pub(crate) fn like(text: &str, pattern: Option<&str>) -> bool {
+    pattern.is_none_or(|pattern| {
+        let matched = arrow::compute::like(&StringArray::new_scalar(text), &StringArray::new_scalar(pattern));
+        matched.is_ok_and(|matched| matched.value(0))
+    })
+}
+
+/// The LIKE pattern that matches only `text`.
+pub(crate) fn exactly(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")
+}
+
+impl Session {
+    pub(crate) async fn connections(&self) -> Result<Vec<Connection>> {
+        let mut connections = self.services.connectors.connections().await?;
+        connections.insert(0, Connection { name: HOME_CONNECTION.into(), kind: HOME_CONNECTION.into() });
+        Ok(connections)
+    }
+
+    pub(crate) async fn list(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Vec<ConnectionListing>> {
+        let mut connections = self.connections().await?;
+        connections
+            .retain(|connection| filter.connection.as_ref().is_none_or(|name| *name == connection.name));
+        let list = |Connection { name, kind }| async move {
+            ConnectionListing { tables: self.list_connection(&name, filter).await, name, kind }
+        };
+        Ok(join_all(connections.into_iter().map(list)).await)
+    }
+
+    /// The tables of the sources that answer. A source that is down is an error only if the filter names it.
+    pub(crate) async fn list_tables(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Vec<TableListing>> {
+        let mut tables = Vec::new();
+        for listing in self.list(filter).await? {
+            match listing.tables {
+                Ok(found) => tables.extend(found),
+                Err(error) if filter.connection.is_some() => return Err(error),
+                Err(error) => tracing::warn!("left out of a listing: {error}"),
+            }
+        }
+        Ok(tables)
+    }
+
+    async fn list_connection(
+        self: &Arc<Self>,
+        connection: &str,
+        filter: &CatalogFilter,
+    ) -> Result<Vec<TableListing>> {
+        let mut tables = if connection == HOME_CONNECTION {
+            self.services
+                .catalog
+                .views()
+                .await?
+                .iter()
+                .map(|view| (view_name(view), TableKind::View))
+                .collect()
+        } else {
+            let _waiting = self.wait_for(connection);
+            self.services.connectors.tables(connection).await?
+        };
+        tables.retain(|(table, _)| {
+            like(&table.schema, filter.schema.as_deref()) && like(&table.name, filter.table.as_deref())
+        });
+        tables.sort_by(|a, b| a.0.cmp(&b.0));
+        let with_columns = filter.with_columns;
+        let listings =
+            stream::iter(tables).map(|(name, kind)| self.clone().listing(name, kind, with_columns));
+        Ok(listings.buffered(CONCURRENT_DESCRIBES).collect().await)
+    }
+
+    /// A table that can't be read is listed without columns; a query of it gets the reason.
+    async fn listing(self: Arc<Self>, name: TableName, kind: TableKind, with_columns: bool) -> TableListing {
+        let address = Address {
+            connection: Some(name.connection.clone()).filter(|connection| connection != HOME_CONNECTION),
+            schema: Some(Name::exact(&name.schema)),
+            name: Name::exact(&name.name),
+        };
+        let columns = if with_columns {
+            self.table_at(address, &[]).await.ok().map(|table| table.schema())
+        } else {
+            None
+        };
+        TableListing { name, kind, columns }
+    }
+}

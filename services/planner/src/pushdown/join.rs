@@ -1,0 +1,120 @@
+//! Joins of two subtrees in the same source.
+
+use datafusion::common::NullEquality;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, Join, JoinType};
+use weir_core::connectors::Dialect;
+
+use super::condition::Pushed;
+use super::expression::Writer;
+use super::select::From;
+use super::{Aliases, Reason, Remote, Select};
+
+/// So few pairs of rows that even a nested loop is quick.
+const FEW_PAIRS: f64 = 1e6;
+/// MySQL joins at most 61 tables, and SQLite 64.
+const MAX_TABLES: usize = 60;
+
+pub(super) fn fold(
+    join: &Join,
+    left: &Remote,
+    right: &Remote,
+    aliases: &mut Aliases,
+) -> Result<Select, Reason> {
+    use JoinType::*;
+    if left.select.connection != right.select.connection {
+        return Err("the other side is not in the same source".into());
+    }
+    match join.join_type {
+        _ if join.on.is_empty() => return Err("without an equality, it could multiply the rows".into()),
+        _ if join.null_aware || join.null_equality == NullEquality::NullEqualsNull => {
+            return Err("a source would compare NULLs row by row".into());
+        }
+        Full => return Err("a full join moves no fewer rows".into()),
+        LeftMark | RightMark => return Err("a subquery under OR is not pushed to sources".into()),
+        _ => {}
+    }
+    let swapped = matches!(join.join_type, Right | RightSemi | RightAnti);
+    let kind = if swapped { join.join_type.swap() } else { join.join_type };
+    let (outer, inner) = if swapped { (right, left) } else { (left, right) };
+    let schema = outer.schema.join(&inner.schema).map_err(|error| error.to_string())?;
+
+    let mut select = outer.select.clone().filterable(aliases);
+    let mut inner = inner.select.clone().filterable(aliases);
+    if kind == Left && inner.terms.iter().any(|term| !term.is_column) {
+        inner = inner.nest(aliases);
+    }
+    let (outer_width, outer_rows) = (select.terms.len(), select.rows);
+    select.terms.append(&mut inner.terms);
+    let writer = select.writer(&schema);
+
+    let keys: Vec<_> = join.on.iter().map(|(l, r)| if swapped { (r, l) } else { (l, r) }).collect();
+    let equalities: Vec<_> =
+        keys.iter().map(|(outer, inner)| (*outer).clone().eq((*inner).clone())).collect();
+    let mut on = Vec::new();
+    for condition in equalities.iter().chain(join.filter.iter().flat_map(split_conjunction)) {
+        match writer.condition(condition) {
+            Pushed::Exact(sql) => on.push(sql),
+            Pushed::Superset(_, reason) | Pushed::Local(reason) => return Err(reason),
+        }
+    }
+    if outer_rows * inner.rows > FEW_PAIRS
+        && !keys.iter().any(|(outer, inner)| finds_quickly(&writer, outer, inner, kind))
+    {
+        return Err(format!("{} has no index for it", select.dialect.name()));
+    }
+    let distinct = |key| writer.column(key).and_then(|term| term.distinct);
+    let most_distinct =
+        keys.iter().flat_map(|(outer, inner)| [distinct(outer), distinct(inner)]).flatten().reduce(f64::max);
+    let matches =
+        most_distinct.map_or(outer_rows.max(inner.rows), |distinct| outer_rows * inner.rows / distinct);
+    if matches!(kind, Inner | Left)
+        && keys.len() == 1
+        && matches > FEW_PAIRS.max(4.0 * (outer_rows + inner.rows))
+    {
+        return Err("it would multiply the rows".into());
+    }
+
+    // The inner side's own conditions must hold before the join, or an outer join would lose rows.
+    on.append(&mut inner.conditions);
+    let on = on.join(" AND ");
+    if let Inner | Left = kind {
+        let keyword = if kind == Left { "LEFT JOIN" } else { "JOIN" };
+        let inner = if matches!(inner.from, From::Join(_)) {
+            format!("({})", inner.from)
+        } else {
+            inner.from.to_string()
+        };
+        let from = format!("{} {keyword} {inner} ON {on}", select.from);
+        if from.matches(" JOIN ").count() >= MAX_TABLES {
+            return Err("it joins too many tables for one statement".into());
+        }
+        select.from = From::Join(from);
+        select.rows = if kind == Left { matches.max(outer_rows) } else { matches };
+        select.terms.rotate_left(if swapped { outer_width } else { 0 });
+    } else {
+        let not = if kind == LeftAnti { "NOT " } else { "" };
+        select.conditions.push(format!("{not}EXISTS (SELECT 1 FROM {} WHERE {on})", inner.from));
+        select.rows = if kind == LeftSemi { matches.min(outer_rows) } else { outer_rows / 2.0 };
+        select.terms.truncate(outer_width);
+        select.from = select.from.with_subquery();
+    }
+    Ok(select)
+}
+
+/// MariaDB and SQLite have no hash join. SQLite makes an index for a join, but not for a subquery.
+fn finds_quickly(writer: &Writer, outer: &Expr, inner: &Expr, kind: JoinType) -> bool {
+    let bare = |key| {
+        writer
+            .column(key)
+            .is_some_and(|term| term.exact == term.stored.as_ref().map(|stored| stored.sql.clone()))
+    };
+    let comparable =
+        bare(outer) && bare(inner) || writer.index_test(&outer.clone().eq(inner.clone())).is_some();
+    let indexed = |key| writer.stored(key).is_some_and(|stored| stored.indexed);
+    match writer.dialect {
+        Dialect::Postgres | Dialect::Weir => true,
+        Dialect::Sqlite => comparable && (indexed(inner) || matches!(kind, JoinType::Inner | JoinType::Left)),
+        Dialect::MySql => comparable && (indexed(inner) || kind == JoinType::Inner && indexed(outer)),
+    }
+}

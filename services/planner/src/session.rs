@@ -1,0 +1,117 @@
+//! One query's run: its steps from plan to rows, and its time limit.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use weir_core::{Code, Error, Result, Rows, types};
+
+use crate::{Services, pushdown};
+
+pub(crate) struct Session {
+    pub(crate) services: Arc<Services>,
+    pub(crate) state: SessionState,
+    pub(crate) views_expanded: AtomicUsize,
+    limit: Duration,
+    /// Counts only while the client waits for us, so that one that reads slowly is not cut off.
+    time_left: Mutex<Duration>,
+    /// The connections that have a request open, for the error to name.
+    waiting_for: Mutex<Vec<String>>,
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Session")
+    }
+}
+
+impl Session {
+    pub(crate) fn new(services: Arc<Services>, timeout: Option<Duration>) -> Arc<Self> {
+        let limit = timeout.unwrap_or(Duration::MAX).min(services.settings.limits.query_timeout);
+        let state = services.engine.session();
+        Arc::new(Self {
+            services,
+            state,
+            views_expanded: 0.into(),
+            limit,
+            time_left: Mutex::new(limit),
+            waiting_for: Mutex::default(),
+        })
+    }
+
+    /// Settles the types. The result has the columns that the caller gets, whatever is done to the plan later.
+    pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
+    }
+
+    pub(crate) async fn compile(&self, analyzed: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut plan = self.state.optimizer().optimize(analyzed, &self.state, |_, _| {})?;
+        if self.services.settings.planner.pushdown {
+            plan = pushdown::push_down(plan, &self.state)?;
+        }
+        Ok(self.state.query_planner().create_physical_plan(&plan, &self.state).await?)
+    }
+
+    pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {
+        let plan = self.analyze(plan)?;
+        let schema =
+            types::schema_of(plan.schema().fields().iter().map(|f| (f.name(), f.data_type().clone())));
+        let stream = execute_stream(self.compile(plan).await?, self.state.task_ctx())?;
+        Ok(Rows::from(stream).cast(schema))
+    }
+
+    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (started, time_left) = (Instant::now(), *self.time_left.lock());
+        // The work outlives the timeout, so that the error can still see what it waits for.
+        let mut work = std::pin::pin!(work);
+        let outcome =
+            if time_left.is_zero() { None } else { tokio::time::timeout(time_left, &mut work).await.ok() };
+        *self.time_left.lock() = time_left.saturating_sub(started.elapsed());
+        outcome.unwrap_or_else(|| Err(self.timed_out()))
+    }
+
+    pub(crate) fn stream_in_time(self: &Arc<Self>, mut rows: Rows) -> Rows {
+        let (session, schema) = (self.clone(), rows.schema.clone());
+        let batches = async_stream::try_stream! {
+            while let Some(batch) = session.in_time(rows.batches.try_next()).await? {
+                yield batch;
+            }
+        };
+        Rows::new(schema, batches)
+    }
+
+    fn timed_out(&self) -> Error {
+        let mut waiting = self.waiting_for.lock().clone();
+        waiting.sort();
+        waiting.dedup();
+        let cause = if waiting.is_empty() {
+            String::new()
+        } else {
+            format!(", waiting for connection {}", waiting.join(" and "))
+        };
+        Code::Timeout
+            .error(format!("the query took longer than {}{cause}", humantime::format_duration(self.limit)))
+    }
+
+    /// Marks a request to `connection` as open until the result is dropped.
+    pub(crate) fn wait_for(self: &Arc<Self>, connection: &str) -> impl Drop + use<> {
+        struct Waiting(Arc<Session>, String);
+
+        impl Drop for Waiting {
+            fn drop(&mut self) {
+                let mut waiting = self.0.waiting_for.lock();
+                if let Some(index) = waiting.iter().position(|connection| *connection == self.1) {
+                    waiting.swap_remove(index);
+                }
+            }
+        }
+
+        self.waiting_for.lock().push(connection.into());
+        Waiting(self.clone(), connection.into())
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds the table that a name means.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::sql::sqlparser::ast::{ObjectName, Spanned, Statement, visit_relations};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use weir_core::names::{HOME_ALIAS, HOME_CONNECTION, HOME_SCHEMA, INFORMATION_SCHEMA, Name, TableName};
+use weir_core::planner::CatalogFilter;
+use weir_core::{Code, Error, Result};
+use weir_engine::span_of;
+
+use crate::information_schema;
+use crate::remote::SourceTable;
+use crate::session::Session;
+
+/// A table's name, with its connection settled.
+pub(crate) struct Address {
+    /// `None` is the built-in connection.
+    pub(crate) connection: Option<String>,
+    pub(crate) schema: Option<Name>,
+    pub(crate) name: Name,
+}
+
+pub(crate) fn name_parts(name: &ObjectName) -> Vec<Name> {
+    let idents = name.0.iter().filter_map(|part| part.as_ident());
+    idents.map(|ident| Name { text: ident.value.clone(), quoted: ident.quote_style.is_some() }).collect()
+}
+
+impl Session {
+    /// The exact name of the connection that `name` means, if it means one.
+    pub(crate) async fn connection(&self, name: &Name) -> Result<Option<String>> {
+        if name.matches(HOME_CONNECTION) || name.matches(HOME_ALIAS) {
+            return Ok(Some(HOME_CONNECTION.into()));
+        }
+        let connections = self.services.connectors.connections().await?;
+        Ok(name.pick(connections.iter().map(|connection| connection.name.as_str()))?.map(String::from))
+    }
+
+    pub(crate) async fn unknown_connection(&self, name: &Name) -> Error {
+        let connections = self.services.connectors.connections().await.unwrap_or_default();
+        let names = connections.iter().map(|connection| connection.name.as_str());
+        let error = Code::UnknownConnection.error(format!("unknown connection {name}"));
+        error.suggest(&name.text, names.chain([HOME_CONNECTION, HOME_SCHEMA, INFORMATION_SCHEMA]))
+    }
+
+    pub(crate) async fn address(&self, name: &ObjectName) -> Result<Address> {
+        let (first, schema, name) = match &name_parts(name)[..] {
+            [name] => return Ok(Address { connection: None, schema: None, name: name.clone() }),
+            [first, name] => (first.clone(), None, name.clone()),
+            [first, schema, name] => (first.clone(), Some(schema.clone()), name.clone()),
+            _ => return Err(Code::InvalidQuery.error("a table's name has at most three parts")),
+        };
+        match self.connection(&first).await? {
+            Some(connection) => {
+                Ok(Address { connection: Some(connection).filter(|c| c != HOME_CONNECTION), schema, name })
+            }
+            None if schema.is_none() && (first.matches(HOME_SCHEMA) || first.matches(INFORMATION_SCHEMA)) => {
+                Ok(Address { connection: None, schema: Some(first), name })
+            }
+            None => Err(self.unknown_connection(&first).await),
+        }
+    }
+
+    /// `views` are those being expanded, outermost first.
+    pub(crate) fn table<'a>(
+        self: &'a Arc<Self>,
+        name: &'a ObjectName,
+        views: &'a [TableName],
+    ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
+        let find = async move { self.table_at(self.address(name).await?, views).await };
+        find.map(|found| found.map_err(|error| error.at(span_of(name.span())))).boxed()
+    }
+
+    pub(crate) async fn table_at(
+        self: &Arc<Self>,
+        address: Address,
+        views: &[TableName],
+    ) -> Result<Arc<dyn TableProvider>> {
+        let Address { connection, schema, name } = &address;
+        if schema.as_ref().is_some_and(|schema| schema.matches(INFORMATION_SCHEMA)) {
+            return information_schema::table(self.clone(), connection.clone(), name);
+        }
+        let Some(connection) = connection else {
+            let view = self.find_view(&address).await?;
+            return self.expand_view(&view.ok_or_else(|| unknown_table(name))?, views).await;
+        };
+        let _waiting = self.wait_for(connection);
+        let mut table = self.services.connectors.table(connection, schema.as_ref(), name).await?;
+        Ok(table.provider.take().unwrap_or_else(|| Arc::new(SourceTable::new(self.clone(), table))))
+    }
+
+    /// Gives an unknown table of the built-in connection a hint, which may be in any connection.
+    /// It asks every source, so it waits until the name is known not to be a CTE.
+    pub(crate) async fn suggest_table(self: &Arc<Self>, error: Error) -> Error {
+        let Some(name) =
+            error.detail.strip_prefix(UNKNOWN_TABLE).filter(|name| !name.contains('.')).map(String::from)
+        else {
+            return error;
+        };
+        let everything = CatalogFilter::default();
+        let listing = tokio::time::timeout(std::time::Duration::from_secs(1), self.list(&everything)).await;
+        let connections = listing.ok().and_then(Result::ok).unwrap_or_default();
+        let tables: Vec<_> =
+            connections.into_iter().flat_map(|connection| connection.tables).flatten().collect();
+        let nearest = weir_core::names::nearest(&name, tables.iter().map(|table| table.name.name.as_str()));
+        match tables.iter().map(|table| &table.name).find(|table| Some(table.name.as_str()) == nearest) {
+            Some(table) if table.connection == HOME_CONNECTION => {
+                error.with_hint(format!("did you mean {}?", table.name))
+            }
+            Some(table) => error.with_hint(format!("did you mean {table}?")),
+            None => error,
+        }
+    }
+}
+
+const UNKNOWN_TABLE: &str = "unknown table ";
+
+fn unknown_table(name: &Name) -> Error {
+    Code::UnknownTable.error(format!("{UNKNOWN_TABLE}{name}"))
+}
+
+pub(crate) fn read_only(connection: &str) -> Error {
+    Code::ReadOnly.error(format!("connection {connection} is read-only"))
+}
+
+/// Why a statement that Weir does not run is refused.
+pub(crate) async fn refusal(session: &Session, statement: &Statement) -> Error {
+    let target = match statement {
+        Statement::Drop { names, .. } => names.first().cloned(),
+        _ => visit_relations(statement, |name| ControlFlow::Break(name.clone())).break_value(),
+    };
+    if let Some(target) = target
+        && let Ok(Address { connection: Some(connection), .. }) = session.address(&target).await
+    {
+        return read_only(&connection).at(span_of(target.span()));
+    }
+    let text = statement.to_string();
+    let keywords: Vec<_> =
+        text.split(' ').take_while(|word| word.bytes().all(|b| b.is_ascii_uppercase())).take(3).collect();
+    Code::Unsupported.error(format!("{} is not supported", keywords.join(" ")))
+}
