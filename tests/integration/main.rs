@@ -1,1 +1,12 @@
+//! Tests of the built `weir` binary against real servers, which `make test` starts.
+#![allow(clippy::unwrap_used, clippy::panic)]
 
+mod cli;
+mod faults;
+mod files;
+mod guards;
+mod pushdown;
+mod queries;
+mod random_queries;
+mod rest;
+mod support;

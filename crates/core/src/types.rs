@@ -89,7 +89,13 @@ pub fn plain(data_type: &DataType) -> DataType {
 }
 
 pub fn plain_schema(schema: &Schema) -> SchemaRef {
-    schema_of(schema.fields().iter().map(|field| (field.name(), plain(field.data_type()))))
+    let fields = schema.fields().iter().map(|f| Field::new(f.name(), plain(f.data_type()), f.is_nullable()));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Nullability changes as a plan is optimised, so a result never promises that a column has no NULL.
+pub fn all_nullable(schema: &Schema) -> SchemaRef {
+    schema_of(schema.fields().iter().map(|field| (field.name(), field.data_type().clone())))
 }
 
 /// A schema of nullable columns.

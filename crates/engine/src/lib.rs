@@ -7,6 +7,7 @@ mod parse;
 pub mod rules;
 mod s3;
 mod scope;
+mod shorthand;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -2,12 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, Expr, Query, SetExpr, Statement, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 use weir_core::{Code, Error, Result, Span};
+
+use crate::shorthand::Shorthand;
 
 const MAX_BRACKET_DEPTH: usize = 64;
 const MAX_PARSER_DEPTH: usize = 4 * MAX_BRACKET_DEPTH;
@@ -33,18 +35,19 @@ pub fn parse(text: &str) -> Result<Statement> {
         .with_recursion_limit(MAX_PARSER_DEPTH)
         .with_tokens_with_locations(bracket_lists(tokens));
     let mut statements = parser.parse_statements().map_err(|error| parser_error(error).at(end))?;
-    let statement =
+    let mut statement =
         statements.pop().ok_or_else(|| Code::SyntaxError.error("the query is empty").at(Span::new(1, 1)))?;
     if !statements.is_empty() {
         return Err(Code::SyntaxError
             .error("the text holds several statements")
             .with_hint("send one at a time"));
     }
-    match statement.visit(&mut Depth(0)) {
-        ControlFlow::Continue(()) => Ok(statement),
-        ControlFlow::Break(()) => Err(too_complex(format!("chains more than {MAX_TREE_DEPTH} operations"))
-            .with_hint("write a long chain of OR as IN (...)")),
+    if Visit::visit(&statement, &mut Depth(0)).is_break() {
+        let error = too_complex(format!("chains more than {MAX_TREE_DEPTH} operations"));
+        return Err(error.with_hint("write a long chain of OR as IN (...)"));
     }
+    let _ = ast::VisitMut::visit(&mut statement, &mut Shorthand);
+    Ok(statement)
 }
 
 /// A fragment is no deeper than the query that it came from, but its exact casts make it longer.
@@ -100,21 +103,34 @@ fn parser_error(error: ParserError) -> Error {
 
 fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut depth, mut operators) = (0usize, 0);
-    let mut after_comma = false;
-    for TokenWithSpan { token, span } in tokens {
+    // Types nest without open brackets, as `int[][]` and `ARRAY<ARRAY<int>>` do.
+    let (mut dimensions, mut type_arguments) = (0, 0);
+    let mut previous = &Token::EOF;
+    for TokenWithSpan { token, span } in
+        tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)))
+    {
+        match (previous, token) {
+            (Token::RBracket, Token::LBracket) => dimensions += 1,
+            (_, Token::LBracket) => dimensions = 0,
+            (Token::Word(word), Token::Lt)
+                if [Keyword::ARRAY, Keyword::STRUCT, Keyword::MAP].contains(&word.keyword) =>
+            {
+                type_arguments += 1;
+            }
+            _ => {}
+        }
         match token {
-            Token::Whitespace(_) => continue,
             Token::LParen | Token::LBrace => depth += 1,
             Token::LBracket => (depth, operators) = (depth + 1, operators + 1),
             Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
             Token::Word(word) if matches!(word.keyword, Keyword::NoKeyword | Keyword::NULL) => {}
             Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
             // A long list of values is wide, not deep.
-            _ if after_comma => {}
+            _ if *previous == Token::Comma => {}
             _ => operators += 1,
         }
-        after_comma = *token == Token::Comma;
-        if depth > MAX_BRACKET_DEPTH {
+        previous = token;
+        if depth.max(dimensions).max(type_arguments) > MAX_BRACKET_DEPTH {
             return Err(
                 too_complex(format!("nests brackets more than {MAX_BRACKET_DEPTH} deep")).at(span_of(*span))
             );
@@ -140,19 +156,27 @@ impl Depth {
     }
 }
 
-/// The length of a query's chain of UNION, INTERSECT and EXCEPT.
-fn set_operations(query: &Query) -> usize {
-    std::iter::successors(Some(query.body.as_ref()), |set| match set {
-        SetExpr::SetOperation { left, .. } => Some(left),
-        _ => None,
-    })
-    .count()
+/// How far a query's CTEs and its UNION, INTERSECT and EXCEPT can chain.
+fn chain_length(query: &Query) -> usize {
+    query.with.as_ref().map_or(0, |with| with.cte_tables.len())
+        + std::iter::successors(Some(query.body.as_ref()), |set| match set {
+            SetExpr::SetOperation { left, .. } => Some(left),
+            _ => None,
+        })
+        .count()
 }
 
 impl Visitor for Depth {
     type Break = ();
 
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        // These take a type as text, which nests too.
+        if let Expr::Function(call) = expr
+            && call.name.to_string().to_lowercase().contains("arrow_")
+            && call.args.to_string().matches('(').count() > MAX_TREE_DEPTH
+        {
+            return ControlFlow::Break(());
+        }
         self.enter(1)
     }
 
@@ -161,10 +185,10 @@ impl Visitor for Depth {
     }
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.enter(set_operations(query))
+        self.enter(chain_length(query))
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.leave(set_operations(query))
+        self.leave(chain_length(query))
     }
 }

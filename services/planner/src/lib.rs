@@ -72,7 +72,11 @@ impl Planner for QueryPlanner {
             Planned::Explain { .. } => explain::schema(),
             Planned::Command(command) => command.schema(),
         };
-        Ok(Description { columns: types::plain_schema(&columns), parameters: parameters.schema(), writes })
+        Ok(Description {
+            columns: types::plain_schema(&types::all_nullable(&columns)),
+            parameters: parameters.schema(),
+            writes,
+        })
     }
 
     async fn explain(&self, query: Query) -> Result<Explanation> {

@@ -59,8 +59,7 @@ impl Session {
 
     pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {
         let plan = self.analyze(plan)?;
-        let schema =
-            types::schema_of(plan.schema().fields().iter().map(|f| (f.name(), f.data_type().clone())));
+        let schema = types::all_nullable(plan.schema().as_arrow());
         let stream = execute_stream(self.compile(plan).await?, self.state.task_ctx())?;
         Ok(Rows::from(stream).cast(schema))
     }

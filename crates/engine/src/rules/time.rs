@@ -5,12 +5,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, cast, lit,
@@ -18,6 +15,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
 use weir_core::types;
+
+use super::{compared_operands, rewrite_expressions};
 
 /// The SQL type names that DataFusion lacks or reads differently.
 #[derive(Debug)]
@@ -91,34 +90,37 @@ impl AnalyzerRule for CompareInMicroseconds {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |plan: LogicalPlan| {
-            let schema = merge_schema(&plan.inputs());
-            let names = NamePreserver::new(&plan);
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|expr| Ok(narrow(expr, &schema)))?
-                    .update_data(|expr| name.restore(expr)))
-            })
-        };
-        Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+        Ok(plan
+            .transform_up_with_subqueries(|plan| {
+                rewrite_expressions(plan, |e, schema| add_seconds(e) | narrow(e, schema))
+            })?
+            .data)
     }
 }
 
-fn narrow(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => vec![&mut binary.left, &mut binary.right],
-        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
-        Expr::InList(list) => std::iter::once(list.expr.as_mut()).chain(&mut list.list).collect(),
-        _ => return Transformed::no(expr),
-    };
-    let Some(narrowed) =
-        operands.iter().map(|operand| in_microseconds(operand, schema)).collect::<Option<Vec<_>>>()
-    else {
-        return Transformed::no(expr);
-    };
+/// Arrow reads `2026-01-02 03:04` only with its seconds.
+fn add_seconds(expr: &mut Expr) -> bool {
+    const MINUTES_END: usize = "2026-01-02 03:04".len();
+    if let Expr::Cast(cast) = expr
+        && let (DataType::Timestamp(..), Expr::Literal(value, _)) =
+            (cast.field.data_type(), cast.expr.as_mut())
+        && let Some((minutes, rest)) =
+            value.try_as_str().flatten().and_then(|text| text.split_at_checked(MINUTES_END))
+        && minutes.as_bytes()[MINUTES_END - 3] == b':'
+        && !rest.starts_with(':')
+    {
+        *value = ScalarValue::from(format!("{minutes}:00{rest}"));
+        return true;
+    }
+    false
+}
+
+fn narrow(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let operands = compared_operands(expr);
+    let narrowed: Option<Vec<_>> = operands.iter().map(|operand| in_microseconds(operand, schema)).collect();
+    let Some(narrowed) = narrowed.filter(|narrowed| !narrowed.is_empty()) else { return false };
     operands.into_iter().zip(narrowed).for_each(|(operand, narrowed)| *operand = narrowed);
-    Transformed::yes(expr)
+    true
 }
 
 fn in_microseconds(operand: &Expr, schema: &DFSchema) -> Option<Expr> {

@@ -130,7 +130,8 @@ impl Root {
             name == if by_full_name { e.full_name() } else { e.short_name() } && self.reachable(&prefix, e)
         });
         if entries.len() > 1 {
-            let names: Vec<_> = entries.iter().map(Entry::full_name).collect();
+            let mut names: Vec<_> = entries.iter().map(Entry::full_name).collect();
+            names.sort_unstable();
             let error = Code::InvalidQuery.error(format!("{name} could mean {}", names.join(" or ")));
             return Err(error.with_hint("write the file's whole name in double quotes"));
         }

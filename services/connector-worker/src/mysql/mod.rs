@@ -92,10 +92,10 @@ async fn read(
 struct MySqlServer(MySqlConnectOptions);
 
 /// An empty `sql_mode` makes quoting and CHAR padding the same on every server. The server must not cap a result,
-/// nor give up on a client that reads slowly.
+/// nor give up on a client that reads slowly. MariaDB's subquery cache would give `A` the result of `a`.
 const SESSION: &str = "
     SET SESSION sql_mode = '', sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, max_sort_length = 2048,
-        net_write_timeout = 86400;
+        net_write_timeout = 86400 /*M!, optimizer_switch = 'subquery_cache=off' */;
     SET SESSION TRANSACTION READ ONLY;
     SELECT CAST(CONNECTION_ID() AS SIGNED)";
 

@@ -13,6 +13,10 @@ use weir_core::Result;
 use weir_core::names::Name;
 use weir_engine::{Scope, span_of};
 
+/// Makes a name in a subquery fail to plan, so that its repair can prefer the subquery's own `id`
+/// to an `ID` of the outer query.
+const UNDECIDED: char = '\u{2}';
+
 #[derive(Default)]
 struct Spellings(HashMap<String, Vec<String>>);
 
@@ -27,6 +31,14 @@ impl Spellings {
     fn add_alias(&mut self, alias: &TableAlias) {
         self.add(&alias.name.value);
         alias.columns.iter().for_each(|column| self.add(&column.name.value));
+    }
+
+    fn mark_undecided(&self, parts: &mut [Ident]) {
+        if let [name @ Ident { quote_style: None, .. }] = parts
+            && self.0.get(&name.value.to_lowercase()).is_some_and(|known| known.len() > 1)
+        {
+            name.value.push(UNDECIDED);
+        }
     }
 
     fn respell(&self, name: &mut Ident) {
@@ -104,6 +116,17 @@ pub(super) fn match_known_names(statement: &mut Statement, scope: &Scope) {
         table.schema().flattened_fields().iter().for_each(|field| spellings.add(field.name()));
     }
     for_each_column(statement, |parts| parts.iter_mut().for_each(|part| spellings.respell(part)));
+    if spellings.0.values().any(|known| known.len() > 1) {
+        let _ = visit_expressions_mut(statement, |expr| {
+            if let Expr::Subquery(query)
+            | Expr::Exists { subquery: query, .. }
+            | Expr::InSubquery { subquery: query, .. } = expr
+            {
+                for_each_column(query, |parts| spellings.mark_undecided(parts));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
 }
 
 /// Returns whether `error` was about a name that is now respelt.
@@ -120,22 +143,24 @@ pub(super) fn repair(statement: &mut Statement, error: &DataFusionError) -> Resu
         });
         let place =
             field.spans().first().and_then(|span| weir_core::Span::new(span.start.line, span.start.column));
-        let name = Name::unquoted(&field.name).pick(in_table.clone().map(|valid| valid.name.as_str()));
+        let typed = field.name.trim_end_matches(UNDECIDED);
+        let name = Name::unquoted(typed).pick(in_table.clone().map(|valid| valid.name.as_str()));
         let name = name.map_err(|error| error.at(place))?;
-        let Some(valid) = in_table.clone().find(|valid| Some(valid.name.as_str()) == name) else { continue };
+        let valid = in_table.clone().find(|valid| Some(valid.name.as_str()) == name);
         for_each_column(statement, |parts| {
             let here = place.is_none() || parts.first().and_then(|first| span_of(first.span)) == place;
-            if here && parts.last().is_some_and(|last| last.value == field.name) {
-                let right =
-                    [Some(valid.name.as_str()), valid.relation.as_ref().map(|relation| relation.table())];
-                for (part, right) in parts.iter_mut().rev().zip(right.into_iter().flatten()) {
-                    if part.quote_style.is_none()
-                        && part.value != right
-                        && Name::unquoted(&part.value).matches(right)
-                    {
-                        // Quoted, it is never repaired again, so the repairs end.
-                        (part.value, part.quote_style, repaired) = (right.into(), Some('"'), true);
-                    }
+            let Some(last) = parts.last_mut().filter(|last| here && last.value == field.name) else { return };
+            repaired |= last.value != typed;
+            last.value = typed.into();
+            let right =
+                [name, valid.and_then(|valid| valid.relation.as_ref()).map(|relation| relation.table())];
+            for (part, right) in parts.iter_mut().rev().zip(right.into_iter().flatten()) {
+                if part.quote_style.is_none()
+                    && part.value != right
+                    && Name::unquoted(&part.value).matches(right)
+                {
+                    // Quoted, it is never repaired again, so the repairs end.
+                    (part.value, part.quote_style, repaired) = (right.into(), Some('"'), true);
                 }
             }
         });
@@ -143,7 +168,7 @@ pub(super) fn repair(statement: &mut Statement, error: &DataFusionError) -> Resu
     Ok(repaired)
 }
 
-fn for_each_column(statement: &mut Statement, change: impl FnMut(&mut [Ident])) {
+fn for_each_column(statement: &mut impl VisitMut, change: impl FnMut(&mut [Ident])) {
     let _ = VisitMut::visit(statement, &mut Columns(change));
 }
 

@@ -1,0 +1,38 @@
+# Builds and test tools live outside the checkout, so that every clone shares them.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir
+export CARGO_TARGET_DIR ?= $(CACHE)/target
+export PATH := $(CACHE)/venv/bin:$(CACHE)/minio/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)/tests
+
+.PHONY: run build test run-tests lint bench tools
+
+# Starts the demo. The debug build is ready in a quarter of the time.
+run:
+	cargo run --locked -- demo $(ARGS)
+
+build:
+	cargo build --locked --release
+	@echo "built $(CARGO_TARGET_DIR)/release/weir"
+
+tools:
+	tests/install.sh $(CACHE)
+
+test: tools
+	cargo test --locked --workspace --no-run
+	python -m harness.servers $(MAKE) --no-print-directory run-tests
+
+# Needs the servers that `make test` starts.
+run-tests:
+	@test -n "$$WEIR_TEST_S3" || { echo "NOT RUN: the S3 tests, because minio is missing"; test -z "$$CI"; }
+	cargo test --locked --workspace -- $(if $(WEIR_TEST_S3),,--skip s3)
+	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3')
+
+lint: tools
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	ruff format --check
+	ruff check
+	mypy
+
+bench: tools build
+	WEIR_BINARY=$(CARGO_TARGET_DIR)/release/weir python -m bench $(ARGS)

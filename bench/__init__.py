@@ -1,0 +1,1 @@
+"""Times Weir beside its peers, on the same data in the same run, and compares their answers."""

@@ -1,0 +1,50 @@
+"""`python -m bench [WORKLOAD...]` prints a Markdown table of times and ratios."""
+
+import argparse
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import servers
+from harness.tpch_data import Tpch
+
+from . import extraction, queries
+from .timing import Bench
+
+WORKLOADS = {
+    "selective": queries.selective,
+    "federated": queries.federated,
+    "federated-split": queries.federated_split,
+    "parquet": queries.parquet,
+    "lineitem": extraction.lineitem,
+    "customer": extraction.customer,
+}
+POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
+    parser.add_argument("--scale", type=float, default=1, help="the TPC-H scale factor")
+    parser.add_argument("--seed", type=int, default=1, help="draws the queries' parameters")
+    parser.add_argument("--runs", type=int, default=3, help="timed runs of each query, after one to warm up")
+    parser.add_argument("--keep", type=Path, help="a folder in which the loaded data stays for the next run")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload {', '.join(unknown)}")
+
+    with ExitStack() as stack:
+        folder = options.keep.resolve() if options.keep else stack.enter_context(servers.scratch_folder())
+        (folder / "project").mkdir(parents=True, exist_ok=True)
+        servers.certificate(folder)
+        postgres = stack.enter_context(servers.postgres(folder, POSTGRES_SETTINGS))
+        data = Tpch(folder / "project", postgres, stack.enter_context(servers.mariadb(folder)), options.scale)
+        data.prepare()
+        bench = Bench(data, options.seed, options.runs)
+        results = [result for name in options.workloads or WORKLOADS for result in WORKLOADS[name](bench)]
+
+    print("| Workload | Weir | Peer | Peer's time | Weir's speed-up | Notes |\n|---|--:|---|--:|--:|---|")
+    print(*(result.row() for result in results), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Starts real servers and Weir itself, for the tests and the benchmarks."""

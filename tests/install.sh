@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs what the tests and benchmarks need: database servers from Debian, an S3 server from conda-forge,
+# and the Python clients. What is already there is left alone.
+set -euo pipefail
+tools=${1:?usage: install.sh TOOLS_FOLDER}
+here=$(dirname "$0")
+PATH=$PATH:/usr/sbin
+
+missing=()
+compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || missing+=(postgresql)
+command -v mariadbd >/dev/null || missing+=(mariadb-server)
+command -v redis-server >/dev/null || missing+=(redis-server)
+command -v openssl >/dev/null || missing+=(openssl)
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+if ((${#missing[@]})); then
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update -q
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "${missing[@]}"
+fi
+
+if ! cmp -s "$here/requirements.txt" "$tools/venv/requirements.txt"; then
+    python3 -m venv "$tools/venv"
+    "$tools/venv/bin/pip" install -q -r "$here/requirements.txt"
+    cp "$here/requirements.txt" "$tools/venv/"
+fi
+
+if [ ! -x "$tools/minio/bin/minio" ] && ! command -v minio >/dev/null; then
+    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        "$conda" create -qy -p "$tools/minio" -c conda-forge minio-server >/dev/null
+    else
+        echo "warning: the S3 tests need minio, or micromamba to install it" >&2
+    fi
+fi
