@@ -16,7 +16,7 @@ pub(crate) async fn run(target: Target) -> Result<()> {
     let findings = match target.server() {
         Some(server) => ask(&server).await?,
         None => {
-            let planner = wiring::embedded(&target.settings()?)?;
+            let planner = wiring::embedded(&target.settings()?)?.service;
             runtime::run(async move { try_everything(planner.as_ref()).await }).await?
         }
     };
@@ -39,7 +39,7 @@ fn summary(kind: &str, tables: usize) -> String {
 
 async fn try_everything(planner: &dyn Planner) -> Result<Vec<Finding>> {
     let (mut findings, mut views) = (Vec::new(), Vec::new());
-    for connection in planner.catalog(CatalogFilter::default()).await? {
+    for connection in planner.catalog(Default::default(), CatalogFilter::default()).await? {
         let ours =
             connection.tables.iter().flatten().filter(|table| table.name.connection == HOME_CONNECTION);
         views.extend(ours.filter(|table| table.kind == TableKind::View).map(|table| table.name.clone()));

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod load;
 mod query;
 mod remote;
 mod serve;
@@ -60,6 +61,8 @@ enum Command {
     Serve(serve::Options),
     /// Run one query
     Query(query::Options),
+    /// Append a file to a stored table or, with keys, upsert it
+    Load(load::Options),
     /// Validate the project and try each connection
     Check,
 }
@@ -69,6 +72,7 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Demo(addresses) => demo::run(&target.project, addresses).await,
         Command::Serve(options) => serve::run(target.settings()?, options).await,
         Command::Query(options) => query::run(target, options).await,
+        Command::Load(options) => load::run(target, options).await,
         Command::Check => check::run(target).await,
     }
 }

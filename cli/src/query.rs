@@ -52,11 +52,12 @@ pub(crate) async fn run(target: Target, options: Options) -> Result<()> {
         language: options.language.parse()?,
         params: Params::from_json(&params)?,
         timeout: options.timeout,
+        caller: Default::default(),
     };
     let rows = match target.server() {
         Some(server) => server.query(&query, &params).await,
         None => {
-            let (planner, query) = (wiring::embedded(&target.settings()?)?, query.clone());
+            let (planner, query) = (wiring::embedded(&target.settings()?)?.service, query.clone());
             runtime::run(async move { planner.execute(query).await }).await
         }
     };

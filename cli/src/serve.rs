@@ -1,16 +1,16 @@
 //! `weir serve`.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use tokio::net::TcpListener;
+use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 use weir_core::{Code, Result};
 use weir_gateway::Gateway;
-use weir_rpc::{ConnectorsServer, PlannerServer, Service};
 
-use crate::{io_failure, wiring};
+use crate::io_failure;
+use crate::wiring::{self, Wired};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -37,34 +37,42 @@ enum Role {
     Gateway,
     Planner,
     ConnectorWorker,
+    Storage,
 }
 
 pub(crate) async fn run(settings: Settings, Options { role, addresses }: Options) -> Result<()> {
-    let service: Arc<dyn Service> = match role {
+    let Wired { service, chores } = match role {
         Role::All | Role::Gateway => {
-            let planner = if role == Role::All {
-                wiring::embedded(&settings)?
-            } else {
-                wiring::planner_client(&settings)?
-            };
-            let ports = Ports::for_clients(&addresses).await?;
-            return Gateway::new(&settings, planner).serve(ports.http, ports.flight).await;
+            let planner =
+                if role == Role::All { wiring::embedded(&settings)? } else { wiring::gateway(&settings)? };
+            return serve_clients(&settings, planner, Ports::for_clients(&addresses).await?).await;
         }
-        Role::Planner => Arc::new(PlannerServer(wiring::planner(&settings)?)),
-        Role::ConnectorWorker => Arc::new(ConnectorsServer(wiring::worker(&settings)?)),
+        Role::Planner => wiring::planner(&settings)?,
+        Role::ConnectorWorker => wiring::worker(&settings)?,
+        Role::Storage => wiring::storage(&settings)?,
     };
     let has_secret = settings.cluster.secret.as_ref().is_some_and(|secret| !secret.reveal().is_empty());
     let ports = Ports::open(&addresses, (!has_secret).then_some("cluster.secret is not set")).await?;
     tokio::try_join!(
         weir_rpc::serve(service, ports.flight, &settings),
-        weir_gateway::serve_probes(ports.http)
+        weir_gateway::serve_probes(ports.http),
+        chores
     )
     .map(drop)
 }
 
+pub(crate) async fn serve_clients(
+    settings: &Settings,
+    planner: Wired<dyn Planner>,
+    ports: Ports,
+) -> Result<()> {
+    tokio::try_join!(Gateway::new(settings, planner.service).serve(ports.http, ports.flight), planner.chores)
+        .map(drop)
+}
+
 pub(crate) struct Ports {
-    pub(crate) http: TcpListener,
-    pub(crate) flight: TcpListener,
+    http: TcpListener,
+    flight: TcpListener,
 }
 
 impl Ports {

@@ -2,41 +2,72 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use weir_catalog::Catalog;
 use weir_connector_worker::Worker;
 use weir_core::Result;
-use weir_core::connectors::Connectors;
 use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 use weir_engine::Engine;
 use weir_planner::QueryPlanner;
-use weir_rpc::{ConnectorsClient, Peer, PlannerClient};
+use weir_rpc::{
+    ConnectorsClient, ConnectorsServer, Peer, PlannerClient, PlannerServer, Service, StorageClient,
+    StorageServer,
+};
+use weir_storage::ParquetStorage;
+
+/// A service, and the work that a server does beside it. A single command leaves that unstarted.
+pub(crate) struct Wired<S: ?Sized> {
+    pub(crate) service: Arc<S>,
+    pub(crate) chores: BoxFuture<'static, Result<()>>,
+}
+
+fn without_chores<S: ?Sized>(service: Arc<S>) -> Result<Wired<S>> {
+    Ok(Wired { service, chores: std::future::pending().boxed() })
+}
+
+fn basics(settings: &Settings) -> Result<(Arc<Engine>, Arc<Catalog>)> {
+    Ok((Arc::new(Engine::new(settings)?), Arc::new(Catalog::new(settings)?)))
+}
 
 /// Every service in this process.
-pub(crate) fn embedded(settings: &Settings) -> Result<Arc<dyn Planner>> {
-    let engine = Arc::new(Engine::new(settings)?);
+pub(crate) fn embedded(settings: &Settings) -> Result<Wired<dyn Planner>> {
+    let (engine, catalog) = basics(settings)?;
     let worker = Arc::new(Worker::new(settings, engine.clone())?);
-    planner_over(settings, engine, worker)
+    let storage = Arc::new(ParquetStorage::new(settings, engine.clone(), catalog.clone())?);
+    let planner = Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone()));
+    Ok(Wired { service: planner, chores: async move { storage.keep_house().await }.boxed() })
 }
 
-pub(crate) fn worker(settings: &Settings) -> Result<Arc<dyn Connectors>> {
-    Ok(Arc::new(Worker::new(settings, Arc::new(Engine::new(settings)?))?))
+pub(crate) fn gateway(settings: &Settings) -> Result<Wired<dyn Planner>> {
+    without_chores(Arc::new(PlannerClient(Peer::new(
+        "planner",
+        settings.cluster.planner.as_deref(),
+        settings,
+    )?)))
 }
 
-/// A planner whose workers are other processes.
-pub(crate) fn planner(settings: &Settings) -> Result<Arc<dyn Planner>> {
-    let workers = ConnectorsClient(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?);
-    planner_over(settings, Arc::new(Engine::new(settings)?), Arc::new(workers))
+pub(crate) fn planner(settings: &Settings) -> Result<Wired<dyn Service>> {
+    let (engine, catalog) = basics(settings)?;
+    let workers =
+        Arc::new(ConnectorsClient(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?));
+    let storage =
+        Arc::new(StorageClient(Peer::new("storage", settings.cluster.storage.as_deref(), settings)?));
+    without_chores(Arc::new(PlannerServer(Arc::new(QueryPlanner::new(
+        settings, engine, catalog, workers, storage,
+    )))))
 }
 
-pub(crate) fn planner_client(settings: &Settings) -> Result<Arc<dyn Planner>> {
-    Ok(Arc::new(PlannerClient(Peer::new("planner", settings.cluster.planner.as_deref(), settings)?)))
+pub(crate) fn worker(settings: &Settings) -> Result<Wired<dyn Service>> {
+    without_chores(Arc::new(ConnectorsServer(Arc::new(Worker::new(
+        settings,
+        Arc::new(Engine::new(settings)?),
+    )?))))
 }
 
-fn planner_over(
-    settings: &Settings,
-    engine: Arc<Engine>,
-    connectors: Arc<dyn Connectors>,
-) -> Result<Arc<dyn Planner>> {
-    Ok(Arc::new(QueryPlanner::new(settings, engine, Arc::new(Catalog::new(settings)?), connectors)))
+pub(crate) fn storage(settings: &Settings) -> Result<Wired<dyn Service>> {
+    let (engine, catalog) = basics(settings)?;
+    let storage = Arc::new(ParquetStorage::new(settings, engine, catalog)?);
+    Ok(Wired { chores: storage.keep_house().boxed(), service: Arc::new(StorageServer(storage)) })
 }

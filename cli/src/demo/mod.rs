@@ -9,9 +9,8 @@ use weir_core::settings::{CONNECTIONS_FILE, Settings};
 use weir_core::{Code, Result, runtime};
 use weir_formats::Format;
 use weir_formats::write::{Numbers, encode};
-use weir_gateway::Gateway;
 
-use crate::serve::{Addresses, Ports};
+use crate::serve::{Addresses, Ports, serve_clients};
 use crate::{io_failure, wiring};
 
 const FOLDER: &str = "weir-demo";
@@ -46,7 +45,7 @@ pub(crate) async fn run(project: &Path, addresses: Addresses) -> Result<()> {
         create(&folder).await?;
     }
     let settings = Settings::load(&folder)?;
-    let gateway = Gateway::new(&settings, wiring::embedded(&settings)?);
+    let planner = wiring::embedded(&settings)?;
     let ports = Ports::for_clients(&addresses).await?;
     let (http, flight) = ports.addresses()?;
     let weir = std::env::args().next().unwrap_or_default();
@@ -63,7 +62,7 @@ The demo project is in {}. In another terminal, try:
 Flight SQL clients connect to grpc://{flight}. Ctrl-C stops the server.",
         folder.display()
     );
-    gateway.serve(ports.http, ports.flight).await
+    serve_clients(&settings, planner, ports).await
 }
 
 fn is_demo(folder: &Path) -> bool {
@@ -84,7 +83,7 @@ async fn create(folder: &Path) -> Result<()> {
     shop.execute_batch(include_str!("shop.sql")).map_err(io_failure)?;
     write("data/countries.csv", COUNTRIES.as_bytes())?;
 
-    let planner = wiring::embedded(&Settings::load(folder)?)?;
+    let planner = wiring::embedded(&Settings::load(folder)?)?.service;
     let products = runtime::run(async move {
         let rows = planner.execute(Query::sql(PRODUCTS)).await?;
         encode(rows, Format::Parquet, Numbers::Auto).try_collect::<Vec<_>>().await

@@ -1,10 +1,14 @@
 //! What Weir remembers: in a SQLite file when embedded, in Postgres for replicas, through one code path.
 
+mod files;
+mod locks;
 mod migrations;
-mod views;
+mod objects;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Weak;
+use std::time::{Duration, SystemTime};
 
 use sqlx::AnyPool;
 use sqlx::any::AnyPoolOptions;
@@ -12,7 +16,9 @@ use tokio::sync::OnceCell;
 use weir_core::settings::{STATE_FOLDER, Secret, Settings};
 use weir_core::{Code, Error, Result};
 
-pub use crate::views::View;
+pub use crate::files::FileEntry;
+pub use crate::locks::Lock;
+pub use crate::objects::{Commit, Content, Object, TEMPORARY};
 
 enum Location {
     Embedded(PathBuf),
@@ -22,6 +28,8 @@ enum Location {
 pub struct Catalog {
     location: Location,
     pool: OnceCell<AnyPool>,
+    lock_pool: OnceCell<AnyPool>,
+    lock_queues: parking_lot::Mutex<HashMap<u64, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Catalog {
@@ -32,15 +40,30 @@ impl Catalog {
             Some(url) if url.reveal().starts_with("postgres") => Location::Postgres(url.clone()),
             Some(_) => return Err(Code::InvalidSettings.error("catalog.url must start with postgres://")),
         };
-        Ok(Self { location, pool: OnceCell::new() })
+        Ok(Self {
+            location,
+            pool: OnceCell::new(),
+            lock_pool: OnceCell::new(),
+            lock_queues: Default::default(),
+        })
     }
 
-    /// `None` while nothing was ever stored, so that a project that is only read stays untouched.
+    /// Tells catalogs apart, so that one never takes another's files in the same storage for its orphans.
+    pub async fn id(&self) -> Result<String> {
+        sqlx::query_scalar("SELECT id FROM weir_catalog")
+            .fetch_one(self.writer().await?)
+            .await
+            .map_err(failed)
+    }
+
+    /// False while nothing was ever stored.
+    pub fn exists(&self) -> bool {
+        !matches!(&self.location, Location::Embedded(file) if !self.pool.initialized() && !file.exists())
+    }
+
+    /// Creates nothing, so that a project that is only read stays untouched.
     async fn reader(&self) -> Result<Option<&AnyPool>> {
-        match &self.location {
-            Location::Embedded(file) if !self.pool.initialized() && !file.exists() => Ok(None),
-            _ => self.writer().await.map(Some),
-        }
+        if self.exists() { self.writer().await.map(Some) } else { Ok(None) }
     }
 
     async fn writer(&self) -> Result<&AnyPool> {
@@ -49,7 +72,7 @@ impl Catalog {
 
     async fn open(&self) -> Result<AnyPool> {
         sqlx::any::install_default_drivers();
-        let options = AnyPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(10));
+        let options = pool_options(8);
         let (pool, lock) = match &self.location {
             Location::Postgres(url) => (options.connect(url.reveal()).await, migrations::POSTGRES_LOCK),
             Location::Embedded(file) => {
@@ -79,6 +102,22 @@ impl Catalog {
 const SQLITE_SETTINGS: &str =
     "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 
+fn pool_options(connections: u32) -> AnyPoolOptions {
+    AnyPoolOptions::new().max_connections(connections).acquire_timeout(Duration::from_secs(30))
+}
+
+/// In seconds since 1970.
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64)
+}
+
+pub fn new_id() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:016x}", high ^ low)
+}
+
 fn failed(error: impl std::fmt::Display) -> Error {
-    Code::Unavailable.error(format!("the catalog failed: {error}"))
+    let detail = format!("the catalog failed: {error}");
+    let full = ["disk is full", "No space left"].iter().any(|words| detail.contains(words));
+    if full { Code::StorageFull.error(detail) } else { Code::Unavailable.error(detail) }
 }

@@ -5,12 +5,7 @@ use weir_core::{Code, Result};
 
 use crate::failed;
 
-const STEPS: &[&str] = &["CREATE TABLE weir_views (
-    schema_name TEXT NOT NULL,
-    name TEXT NOT NULL,
-    definition TEXT NOT NULL,
-    PRIMARY KEY (schema_name, name)
-)"];
+const STEPS: &[&str] = &[include_str!("migrations/1.sql")];
 
 /// Each starts a transaction that only one process can be in.
 pub(crate) const SQLITE_LOCK: &str = "BEGIN IMMEDIATE";
@@ -33,6 +28,8 @@ pub(crate) async fn apply(pool: &AnyPool, lock: &'static str) -> Result<()> {
         let stamp = sqlx::query("INSERT INTO weir_format VALUES ($1)").bind(version);
         stamp.execute(&mut *transaction).await.map_err(failed)?;
     }
+    let name = sqlx::query("UPDATE weir_catalog SET id = $1 WHERE id = ''").bind(crate::new_id());
+    name.execute(&mut *transaction).await.map_err(failed)?;
     transaction.commit().await.map_err(failed)
 }
 

@@ -19,6 +19,7 @@ pub enum Code {
     InvalidQuery,
     InvalidParameter,
     UnknownConnection,
+    UnknownSchema,
     UnknownTable,
     UnknownColumn,
     UnknownFunction,
@@ -31,6 +32,8 @@ pub enum Code {
     MethodNotAllowed,
     NotAcceptable,
     AlreadyExists,
+    Conflict,
+    DuplicateKey,
     TooLarge,
     UnsupportedMediaType,
     InvalidValue,
@@ -43,20 +46,23 @@ pub enum Code {
     Unavailable,
     OutOfMemory,
     Timeout,
+    StorageFull,
 }
 
 impl Code {
     pub fn http_status(self) -> u16 {
         use Code::*;
         match self {
-            BadRequest | SyntaxError | InvalidQuery | InvalidParameter | UnknownConnection | UnknownTable
-            | UnknownColumn | UnknownFunction | Unsupported | TooComplex => 400,
+            BadRequest | SyntaxError | InvalidQuery | InvalidParameter | UnknownConnection
+            | UnknownSchema | UnknownTable | UnknownColumn | UnknownFunction | Unsupported | TooComplex => {
+                400
+            }
             Unauthenticated => 401,
             Forbidden | ReadOnly => 403,
             NotFound => 404,
             MethodNotAllowed => 405,
             NotAcceptable => 406,
-            AlreadyExists => 409,
+            AlreadyExists | Conflict | DuplicateKey => 409,
             TooLarge => 413,
             UnsupportedMediaType => 415,
             InvalidValue => 422,
@@ -66,6 +72,7 @@ impl Code {
             SourceUnavailable | SourceError => 502,
             Unavailable | OutOfMemory => 503,
             Timeout => 504,
+            StorageFull => 507,
         }
     }
 

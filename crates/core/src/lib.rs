@@ -8,6 +8,7 @@ pub mod planner;
 mod rows;
 pub mod runtime;
 pub mod settings;
+pub mod storage;
 pub mod telemetry;
 pub mod types;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Code, Result};
 
@@ -13,7 +13,7 @@ pub const HOME_SCHEMA: &str = "root";
 pub const INFORMATION_SCHEMA: &str = "information_schema";
 
 /// One part of a name, as it was typed.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Name {
     pub text: String,
     pub quoted: bool,
@@ -26,6 +26,12 @@ impl Name {
 
     pub fn unquoted(text: impl Into<String>) -> Self {
         Self { text: text.into(), quoted: false }
+    }
+
+    /// The parts of a name such as `schema.table` that did not come from SQL.
+    pub fn path(text: &str) -> Vec<Self> {
+        let parts: Vec<_> = text.split('.').map(Self::unquoted).collect();
+        if parts.iter().any(|part| part.text.is_empty()) { vec![Self::unquoted(text)] } else { parts }
     }
 
     pub fn matches(&self, candidate: &str) -> bool {
@@ -58,7 +64,7 @@ fn same_but_for_case(a: &str, b: &str) -> bool {
 }
 
 /// The full and exact name of a table or view.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub connection: String,
     pub schema: String,

@@ -24,6 +24,10 @@ impl Params {
         self.0.keys().map(String::as_str)
     }
 
+    pub fn value_of(json: &RawValue) -> Result<ScalarValue> {
+        value(json, 0)
+    }
+
     /// Reads a JSON object of named values, or an array of positional ones.
     pub fn from_json(json: &RawValue) -> Result<Self> {
         let text = json.get();

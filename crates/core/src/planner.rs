@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::connectors::TableKind;
-use crate::names::TableName;
+use crate::names::{Name, TableName};
+use crate::storage::{Action, Layout, Mode, Written};
 use crate::{Code, Error, Params, Result, Rows};
 
 #[async_trait]
@@ -19,11 +21,58 @@ pub trait Planner: Send + Sync {
 
     async fn explain(&self, query: Query) -> Result<Explanation>;
 
-    async fn catalog(&self, filter: CatalogFilter) -> Result<Vec<ConnectionListing>>;
+    async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>>;
+
+    /// Writes rows that a client sent to a stored table.
+    async fn load(&self, caller: Caller, load: Load, rows: Rows) -> Result<Written>;
+
+    /// The calls whose answer is a JSON document, and not rows.
+    async fn manage(&self, caller: Caller, request: Request) -> Result<Value>;
+
+    /// The columns that the rows of `load` must fit: none, if it makes its table.
+    async fn columns_for(&self, caller: &Caller, load: &Load) -> SchemaRef {
+        let text = serde_json::json!({"select": [load.table.iter().map(|part| &*part.text).collect::<Vec<_>>().join("."), {}]}).to_string();
+        let select =
+            Query { caller: caller.clone(), text, language: Language::TableCall, ..Query::default() };
+        let described =
+            if matches!(load.mode, Mode::Load { .. }) { self.describe(select).await.ok() } else { None };
+        described.map_or_else(|| Schema::empty().into(), |description| description.columns)
+    }
+}
+
+/// Who is asking.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    /// Chosen by the client, to keep its temporary tables apart from those of others.
+    pub session: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Load {
+    pub table: Vec<Name>,
+    pub mode: Mode,
+    pub layout: Layout,
+    pub must_exist: bool,
+    pub temporary: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    Tables,
+    Registrable,
+    Table(Vec<Name>, Action),
+    /// Makes a temporary view of a query or, with `materialize`, a temporary table of its rows.
+    Attach {
+        name: Name,
+        query: String,
+        materialize: bool,
+        replace: bool,
+    },
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Query {
+    pub caller: Caller,
     pub text: String,
     pub language: Language,
     pub params: Params,
@@ -42,12 +91,16 @@ impl Query {
 pub enum Language {
     #[default]
     Sql,
+    /// The JSON of a select, load or pivot call.
+    #[serde(rename = "table-call")]
+    TableCall,
 }
 
 impl Language {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sql => "sql",
+            Self::TableCall => "table-call",
         }
     }
 }
@@ -58,6 +111,7 @@ impl std::str::FromStr for Language {
     fn from_str(name: &str) -> Result<Self> {
         match name.to_lowercase().as_str() {
             "sql" => Ok(Self::Sql),
+            "table-call" => Ok(Self::TableCall),
             _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql")),
         }
     }
@@ -107,6 +161,8 @@ pub struct CatalogFilter {
 pub struct ConnectionListing {
     pub name: String,
     pub kind: String,
+    /// Also those that hold no table.
+    pub schemas: Vec<String>,
     /// A source that is down has an error here and fails nothing else.
     pub tables: Result<Vec<TableListing>>,
 }

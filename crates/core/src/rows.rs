@@ -30,6 +30,15 @@ impl Rows {
         Self::new(schema, self.batches.map(move |batch| cast_batch(&batch?, &target)))
     }
 
+    /// Keeps `guard` alive for as long as the rows are being read.
+    pub fn holding(self, guard: impl Send + 'static) -> Self {
+        Self::new(self.schema, self.batches.inspect(move |_| _ = &guard))
+    }
+
+    pub fn empty(schema: SchemaRef) -> Self {
+        Self::new(schema, stream::empty())
+    }
+
     pub fn map_err(self, change: impl FnMut(Error) -> Error + Send + 'static) -> Self {
         Self::new(self.schema, self.batches.map_err(change))
     }

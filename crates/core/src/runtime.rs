@@ -30,6 +30,11 @@ static COMPUTE: LazyLock<Runtime> = LazyLock::new(|| {
 });
 static TASKS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
+/// How many tasks can compute at once.
+pub fn threads() -> usize {
+    COMPUTE.metrics().num_workers()
+}
+
 fn crashed(error: JoinError) -> Error {
     Code::Internal.error(error)
 }
@@ -113,6 +118,11 @@ pub fn offload<T: Send + 'static>(
         }
         Ok(())
     })
+}
+
+/// Runs `work` to its end, even if the caller stops waiting.
+pub async fn shield<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    TASKS.spawn_on(work, COMPUTE.handle()).await.map_err(crashed)?
 }
 
 /// Runs work that must outlive a dropped query, such as cancelling it in its source.

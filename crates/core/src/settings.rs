@@ -22,6 +22,7 @@ pub struct Settings {
     pub cluster: Cluster,
     pub limits: Limits,
     pub planner: Planner,
+    pub storage: Storage,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -35,6 +36,7 @@ pub struct Catalog {
 pub struct Cluster {
     pub planner: Option<String>,
     pub workers: Option<String>,
+    pub storage: Option<String>,
     pub secret: Option<Secret>,
 }
 
@@ -43,6 +45,8 @@ pub struct Cluster {
 pub struct Limits {
     #[serde(deserialize_with = "parsed")]
     pub body_size: ByteSize,
+    #[serde(deserialize_with = "parsed")]
+    pub upload_size: ByteSize,
     #[serde(deserialize_with = "parsed")]
     pub memory: ByteSize,
     #[serde(with = "humantime_serde")]
@@ -53,6 +57,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_size: ByteSize(8 << 20),
+            upload_size: ByteSize(100 << 30),
             memory: ByteSize(machine_memory().unwrap_or(8 << 30) / 2),
             query_timeout: Duration::from_secs(600),
         }
@@ -69,6 +74,20 @@ pub struct Planner {
 impl Default for Planner {
     fn default() -> Self {
         Self { pushdown: true }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    pub url: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { url: None, retention: Duration::from_secs(300) }
     }
 }
 

@@ -103,3 +103,51 @@ pub fn schema_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType
     let fields = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
+
+/// A schema in JSON: Arrow's IPC form, which is stable across versions, in base64.
+pub mod schema_as_text {
+    use arrow::datatypes::{Schema, SchemaRef};
+    use arrow::ipc::convert::{IpcSchemaEncoder, fb_to_schema};
+    use arrow::ipc::writer::DictionaryTracker;
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(schema: &Schema, to: S) -> Result<S::Ok, S::Error> {
+        let mut dictionaries = DictionaryTracker::new(false);
+        let encoded = IpcSchemaEncoder::new().with_dictionary_tracker(&mut dictionaries).schema_to_fb(schema);
+        to.serialize_str(&BASE64_STANDARD.encode(encoded.finished_data()))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SchemaRef, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(from)?).map_err(D::Error::custom)?;
+        Ok(fb_to_schema(arrow::ipc::root_as_schema(&bytes).map_err(D::Error::custom)?).into())
+    }
+}
+
+pub mod field_as_text {
+    use arrow::datatypes::{FieldRef, Schema};
+    use serde::de::Error;
+    use serde::{Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(field: &FieldRef, to: S) -> Result<S::Ok, S::Error> {
+        super::schema_as_text::serialize(&Schema::new([field.clone()]), to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<FieldRef, D::Error> {
+        super::schema_as_text::deserialize(from)?
+            .fields()
+            .first()
+            .cloned()
+            .ok_or_else(|| D::Error::custom("no field"))
+    }
+}
+
+/// The columns as REST lists them.
+pub fn columns_json(schema: &Schema) -> serde_json::Value {
+    schema
+        .fields()
+        .iter()
+        .map(|field| serde_json::json!({"name": field.name(), "type": sql_name(field.data_type())}))
+        .collect()
+}

@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::ScalarValue;
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use weir_core::Result;
 use weir_formats::read::Guess;
 
@@ -54,6 +54,19 @@ impl Folder {
         let values = labels.iter().map(|labels| fields.iter().map(|field| value(labels, field)).collect());
         Ok(Partitions { values: values.collect::<Result<_, _>>()?, fields: fields.into() })
     }
+}
+
+/// The folder for one value of a partition column, spelt so that DuckDB, pyarrow and Spark read the value back.
+pub fn partition_folder(column: &str, value: Option<&str>) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    let encode = |text: &str, escape_first: bool| {
+        let encoded = utf8_percent_encode(text, ESCAPED).to_string();
+        if escape_first { format!("%{:02X}{}", encoded.as_bytes()[0], &encoded[1..]) } else { encoded }
+    };
+    let looks_null = |text: &str| text == NULL_PARTITION || text.eq_ignore_ascii_case("null");
+    // Readers skip a folder that starts with _ or a dot.
+    let column = encode(column, column.starts_with(['_', '.']));
+    format!("{column}={}", value.map_or(NULL_PARTITION.into(), |text| encode(text, looks_null(text))))
 }
 
 fn relative<'a>(root: &Path, file: &'a Path) -> &'a str {

@@ -2,20 +2,24 @@
 //! which is why an answer does not depend on where it is computed.
 
 mod hive;
+mod lossless;
 mod parquet;
 mod parse;
 pub mod rules;
 mod s3;
 mod scope;
 mod shorthand;
+mod streamed;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::provider_as_source;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
@@ -23,12 +27,14 @@ use weir_core::connectors::{Fragment, Table};
 use weir_core::settings::Settings;
 use weir_core::{Result, Rows};
 
-pub use crate::hive::{Folder, Partitions};
+pub use crate::hive::{Folder, Partitions, partition_folder};
+pub use crate::lossless::{cast_losslessly, conform};
 pub use crate::parquet::ParquetTable;
 use crate::parse::parse_trusted;
 pub use crate::parse::{parse, span_of};
 pub use crate::s3::{S3Options, open_s3};
 pub use crate::scope::{Scope, table_references};
+pub use crate::streamed::sort_on_disk;
 
 /// Holds the process's memory budget and file caches.
 pub struct Engine {
@@ -95,10 +101,15 @@ impl Engine {
             scope.tables.extend(found.provider.map(|provider| (reference, Ok(provider))));
         }
         let plan = scope.plan(statement, Vec::new())?;
-        Ok(self.run(&plan).await?.cast(fragment.schema.clone()))
+        Ok(self.run(&plan).await?.cast(fragment.schema.clone()).holding(plan))
     }
 
-    pub async fn run(&self, plan: &LogicalPlan) -> Result<Rows> {
+    pub async fn read(&self, table: Arc<dyn TableProvider>) -> Result<Rows> {
+        let plan = LogicalPlanBuilder::scan("table", provider_as_source(table), None)?.build()?;
+        Ok(self.run(&plan).await?.holding(plan))
+    }
+
+    async fn run(&self, plan: &LogicalPlan) -> Result<Rows> {
         let session = self.session();
         let plan = session.create_physical_plan(plan).await?;
         Ok(execute_stream(plan, session.task_ctx())?.into())

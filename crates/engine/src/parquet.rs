@@ -27,12 +27,15 @@ const CONCURRENT_FOOTERS: usize = 32;
 const FOOTER_BYTES: usize = 512 << 10;
 
 /// DataFusion's Parquet reader skips a file unopened when its partition values or statistics rule it out.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ParquetTable {
     store: ObjectStoreUrl,
     schema: TableSchema,
-    files: Vec<PartitionedFile>,
+    files: Arc<[PartitionedFile]>,
     statistics: Statistics,
+    /// The columns that are shown, as indices into the files' and then the partitions'.
+    shown: Vec<usize>,
+    _guard: Option<Arc<dyn std::fmt::Debug + Send + Sync>>,
 }
 
 impl ParquetTable {
@@ -40,7 +43,26 @@ impl ParquetTable {
         let unknown = Statistics::new_unknown(schema.table_schema());
         let each = files.iter().map(|file| file.statistics.as_deref().unwrap_or(&unknown));
         let statistics = Statistics::try_merge_iter(each, schema.table_schema())?;
-        Ok(Self { store, schema, files, statistics })
+        let shown = (0..schema.table_schema().fields().len()).collect();
+        Ok(Self { store, schema, files: files.into(), statistics, shown, _guard: None })
+    }
+
+    /// Shows these columns, in this order.
+    pub fn showing<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let shown = names
+            .into_iter()
+            .map(|name| self.schema.table_schema().index_of(name))
+            .collect::<Result<_, _>>()?;
+        Ok(Self { shown, ..self })
+    }
+
+    pub fn partition_columns(&self) -> Vec<String> {
+        self.schema.table_partition_cols().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// A copy that keeps `guard` alive.
+    pub fn holding(&self, guard: Arc<dyn std::fmt::Debug + Send + Sync>) -> Self {
+        Self { _guard: Some(guard), ..self.clone() }
     }
 
     /// Learns the columns and statistics from the files' footers.
@@ -117,7 +139,8 @@ fn add_columns(columns: &mut Vec<(String, DataType)>, schema: &Schema) -> weir_c
 #[async_trait]
 impl TableProvider for ParquetTable {
     fn schema(&self) -> SchemaRef {
-        self.schema.table_schema().clone()
+        let fields = self.schema.table_schema().fields();
+        Arc::new(Schema::new(self.shown.iter().map(|index| fields[*index].clone()).collect::<Vec<_>>()))
     }
 
     fn table_type(&self) -> TableType {
@@ -125,7 +148,7 @@ impl TableProvider for ParquetTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        Some(self.statistics.clone())
+        Some(self.statistics.clone().project(Some(&self.shown)))
     }
 
     async fn scan(
@@ -142,11 +165,14 @@ impl TableProvider for ParquetTable {
             )?)));
         }
         let format = ParquetFormat::new().with_options(session.default_table_options().parquet);
-        let groups = FileGroup::new(self.files.clone()).split_files(session.config().target_partitions());
+        let groups = FileGroup::new(self.files.to_vec()).split_files(session.config().target_partitions());
         let config = FileScanConfigBuilder::new(self.store.clone(), format.file_source(self.schema.clone()))
             .with_file_groups(groups)
             .with_statistics(self.statistics.clone())
-            .with_projection_indices(projection.cloned())?
+            .with_projection_indices(Some(projection.map_or_else(
+                || self.shown.clone(),
+                |wanted| wanted.iter().map(|index| self.shown[*index]).collect(),
+            )))?
             .with_limit(limit)
             .build();
         format.create_physical_plan(session, config).await

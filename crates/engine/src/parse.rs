@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 use weir_core::{Code, Error, Result, Span};
 
-use crate::shorthand::Shorthand;
+use crate::shorthand::{self, Shorthand};
 
 const MAX_BRACKET_DEPTH: usize = 64;
 const MAX_PARSER_DEPTH: usize = 4 * MAX_BRACKET_DEPTH;
@@ -33,7 +33,7 @@ pub fn parse(text: &str) -> Result<Statement> {
 
     let mut parser = Parser::new(&dialect)
         .with_recursion_limit(MAX_PARSER_DEPTH)
-        .with_tokens_with_locations(bracket_lists(tokens));
+        .with_tokens_with_locations(shorthand::complete(tokens));
     let mut statements = parser.parse_statements().map_err(|error| parser_error(error).at(end))?;
     let mut statement =
         statements.pop().ok_or_else(|| Code::SyntaxError.error("the query is empty").at(Span::new(1, 1)))?;
@@ -54,22 +54,6 @@ pub fn parse(text: &str) -> Result<Statement> {
 pub(crate) fn parse_trusted(text: &str) -> Result<Statement> {
     let parser = Parser::new(&GenericDialect {}).with_recursion_limit(16 * MAX_TREE_DEPTH);
     parser.try_with_sql(text).and_then(|mut parser| parser.parse_statement()).map_err(parser_error)
-}
-
-/// Lets `IN $ids` stand for `IN ($ids)`.
-fn bracket_lists(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let mut after_in = false;
-    let mut bracketed = Vec::with_capacity(tokens.len());
-    for token in tokens {
-        let bare_list = after_in && matches!(token.token, Token::Placeholder(_));
-        if !matches!(token.token, Token::Whitespace(_)) {
-            after_in = matches!(&token.token, Token::Word(word) if word.keyword == Keyword::IN);
-        }
-        let bracket = |bracket| bare_list.then(|| TokenWithSpan::new(bracket, token.span));
-        let (open, close) = (bracket(Token::LParen), bracket(Token::RParen));
-        bracketed.extend(open.into_iter().chain([token]).chain(close));
-    }
-    bracketed
 }
 
 fn too_complex(what: String) -> Error {

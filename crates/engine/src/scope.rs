@@ -11,14 +11,14 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, Result as DataFusionResult, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel, object_name_to_table_reference};
-use datafusion::sql::sqlparser::ast::{ObjectName, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, Statement, TableFactor, Visit, Visitor};
 use weir_core::{Code, Result};
 
 use crate::rules;
@@ -28,11 +28,27 @@ pub struct Scope<'a> {
     state: &'a SessionState,
     /// A failed look-up is kept until the name is used, because the name may be that of a CTE.
     pub tables: HashMap<TableReference, Result<Arc<dyn TableProvider>>>,
+    pub relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(state: &'a SessionState) -> Self {
-        Self { state, tables: HashMap::new() }
+        Self { state, tables: HashMap::new(), relation_planners: Vec::new() }
+    }
+
+    pub fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
+        let null = Box::new(ast::Expr::value(ast::Value::Null));
+        let cast = ast::Expr::Cast {
+            kind: ast::CastKind::Cast,
+            expr: null,
+            data_type: sql_type.clone(),
+            array: false,
+            format: None,
+        };
+        let no_columns = DFSchema::empty();
+        Ok(SqlToRel::new(self)
+            .sql_to_expr(cast, &no_columns, &mut PlannerContext::new())?
+            .get_type(&no_columns)?)
     }
 
     /// `parameters` gives the types of `$1`, `$2` and so on, where they are known.
@@ -104,6 +120,10 @@ impl ContextProvider for Scope<'_> {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         self.state.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

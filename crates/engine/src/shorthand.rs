@@ -6,6 +6,54 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Select, SelectFlavor, SelectItem, Value, VisitorMut,
 };
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+/// Makes `IN $ids` into `IN ($ids)`, and a PIVOT's `FOR column` without values into `FOR column IN (ANY)`.
+pub(crate) fn complete(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut completed = Vec::with_capacity(tokens.len());
+    let (mut previous, mut depth, mut open_pivot) = (Keyword::NoKeyword, 0, None);
+    for token in tokens {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        let added =
+            |added: Vec<Token>, span| added.into_iter().map(move |added| TokenWithSpan::new(added, span));
+        match &token.token {
+            Token::Whitespace(_) => {
+                completed.push(token);
+                continue;
+            }
+            Token::Placeholder(_) if previous == Keyword::IN => {
+                completed.extend(added(vec![Token::LParen, token.token.clone(), Token::RParen], token.span));
+                previous = keyword;
+                continue;
+            }
+            Token::LParen => {
+                depth += 1;
+                open_pivot = open_pivot.or((previous == Keyword::PIVOT).then_some((depth, false)));
+            }
+            Token::RParen => {
+                if open_pivot.take_if(|(pivot, _)| *pivot == depth).is_some_and(|(_, after_for)| after_for) {
+                    let any = vec![
+                        Token::make_keyword("IN"),
+                        Token::LParen,
+                        Token::make_keyword("ANY"),
+                        Token::RParen,
+                    ];
+                    completed.extend(added(any, token.span));
+                }
+                depth -= 1;
+            }
+            _ => {
+                if let Some((_, after_for)) = open_pivot.as_mut().filter(|(pivot, _)| *pivot == depth) {
+                    *after_for = keyword == Keyword::FOR || (*after_for && keyword != Keyword::IN);
+                }
+            }
+        }
+        previous = keyword;
+        completed.push(token);
+    }
+    completed
+}
 
 pub(crate) struct Shorthand;
 

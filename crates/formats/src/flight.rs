@@ -57,12 +57,12 @@ pub fn schema_from_bytes(bytes: Bytes) -> Result<SchemaRef> {
 pub fn status(mut error: Error) -> Status {
     use tonic::Code::*;
     let code = match error.code.http_status() {
-        _ if error.code == Code::OutOfMemory => ResourceExhausted,
+        _ if matches!(error.code, Code::OutOfMemory | Code::StorageFull) => ResourceExhausted,
         401 => Unauthenticated,
         403 => PermissionDenied,
         404 => NotFound,
-        409 if error.code == Code::AlreadyExists => AlreadyExists,
-        409 => Aborted,
+        409 if error.code == Code::Conflict => Aborted,
+        409 => AlreadyExists,
         499 => Cancelled,
         400..=498 => InvalidArgument,
         501 => Unimplemented,

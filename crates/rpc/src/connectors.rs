@@ -56,12 +56,8 @@ impl Connectors for ConnectorsClient {
     }
 
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
-        let Fragment { connection, sql, schema, ranges } = fragment;
-        let ranges = ranges.map(|Ranges { table, sql_before_condition, estimated_rows }| {
-            proto::fragment::Ranges { table, sql_before_condition, estimated_rows }
-        });
-        let scan = proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges };
-        Ok(self.0.stream(proto::ConnectorsStream { scan: Some(scan) }).await?.cast(schema))
+        let schema = fragment.schema.clone();
+        Ok(self.0.stream(proto::ConnectorsStream { scan: Some(fragment_out(fragment)?) }).await?.cast(schema))
     }
 }
 
@@ -70,12 +66,7 @@ pub struct ConnectorsServer(pub Arc<dyn Connectors>);
 #[async_trait]
 impl Service for ConnectorsServer {
     async fn stream(&self, call: Bytes) -> Result<Rows> {
-        let proto::Fragment { connection, sql, schema, ranges } =
-            required(wire::decode::<proto::ConnectorsStream>(call)?.scan)?;
-        let ranges = ranges.map(|proto::fragment::Ranges { table, sql_before_condition, estimated_rows }| {
-            Ranges { table, sql_before_condition, estimated_rows }
-        });
-        self.0.scan(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges }).await
+        self.0.scan(fragment_in(wire::decode::<proto::ConnectorsStream>(call)?.scan)?).await
     }
 
     async fn call(&self, call: Bytes) -> Result<Vec<u8>> {
@@ -98,6 +89,25 @@ impl Service for ConnectorsServer {
             }
         })
     }
+}
+
+pub(crate) fn fragment_out(
+    Fragment { connection, sql, schema, ranges }: Fragment,
+) -> Result<proto::Fragment> {
+    let ranges = ranges.map(|Ranges { table, sql_before_condition, estimated_rows }| {
+        proto::fragment::Ranges { table, sql_before_condition, estimated_rows }
+    });
+    Ok(proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges })
+}
+
+pub(crate) fn fragment_in(fragment: Option<proto::Fragment>) -> Result<Fragment> {
+    let proto::Fragment { connection, sql, schema, ranges } = required(fragment)?;
+    let ranges = ranges.map(|ranges| Ranges {
+        table: ranges.table,
+        sql_before_condition: ranges.sql_before_condition,
+        estimated_rows: ranges.estimated_rows,
+    });
+    Ok(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges })
 }
 
 pub(crate) fn table_out(table: Table) -> Result<proto::Table> {

@@ -4,6 +4,7 @@ mod client;
 mod connectors;
 mod planner;
 mod server;
+mod storage;
 pub mod wire;
 
 use std::time::Duration;
@@ -12,9 +13,11 @@ pub use crate::client::Peer;
 pub use crate::connectors::{ConnectorsClient, ConnectorsServer};
 pub use crate::planner::{PlannerClient, PlannerServer};
 pub use crate::server::{Service, flight_server, serve};
+pub use crate::storage::{StorageClient, StorageServer};
 
 /// A single row can be larger than gRPC's usual 4 MB.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+const LAST_MESSAGE: &[u8] = b"last";
 const SECRET_HEADER: &str = "weir-cluster-secret-bin";
 /// Pings find a peer that vanished without closing its socket.
 const PING_INTERVAL: Duration = Duration::from_secs(30);

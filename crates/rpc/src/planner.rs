@@ -6,14 +6,16 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::planner::{
-    CatalogFilter, ConnectionListing, Description, Explanation, FragmentReport, LocalWork, Planner, Query,
+    Caller, CatalogFilter, ConnectionListing, Description, Explanation, FragmentReport, Load, LocalWork,
+    Planner, Query, Request,
 };
-use weir_core::{Code, Result, Rows};
+use weir_core::storage::Written;
+use weir_core::{Result, Rows};
 use weir_formats::flight::{schema_bytes, schema_from_bytes};
 use weir_proto::planner_call::Call;
 use weir_proto::{self as proto, explanation};
 
-use crate::wire::{self, query_in, query_out, required};
+use crate::wire::{self, json_in, json_out, query_in, query_out, required};
 use crate::{Peer, Service};
 
 pub struct PlannerClient(pub Peer);
@@ -44,12 +46,21 @@ impl Planner for PlannerClient {
         Ok(Explanation { fragments: reply.fragments.into_iter().map(report_in).collect(), plan: reply.plan })
     }
 
-    async fn catalog(&self, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
-        let CatalogFilter { connection, schema, table, with_columns } = filter;
+    async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
+        let (CatalogFilter { connection, schema, table, with_columns }, caller) =
+            (filter, Some(json_out(&caller)?));
         let reply: proto::Catalog = self
-            .call(Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns }))
+            .call(Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns, caller }))
             .await?;
         reply.entries.into_iter().map(entry_in).collect()
+    }
+
+    async fn load(&self, caller: Caller, load: Load, rows: Rows) -> Result<Written> {
+        json_in(self.0.upload(proto::PlannerUpload { load: Some(json_out(&(caller, load))?) }, rows).await?)
+    }
+
+    async fn manage(&self, caller: Caller, request: Request) -> Result<serde_json::Value> {
+        json_in(self.call(Call::Manage(json_out(&(caller, request))?)).await?)
     }
 }
 
@@ -59,6 +70,11 @@ pub struct PlannerServer(pub Arc<dyn Planner>);
 impl Service for PlannerServer {
     async fn stream(&self, call: Bytes) -> Result<Rows> {
         self.0.execute(query_in(required(wire::decode::<proto::PlannerStream>(call)?.execute)?)?).await
+    }
+
+    async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>> {
+        let (caller, load) = json_in(required(wire::decode::<proto::PlannerUpload>(call)?.load)?)?;
+        Ok(json_out(&self.0.load(caller, load, rows).await?)?.encode_to_vec())
     }
 
     async fn call(&self, call: Bytes) -> Result<Vec<u8>> {
@@ -73,9 +89,18 @@ impl Service for PlannerServer {
                 proto::Explanation { fragments: fragments.into_iter().map(report_out).collect(), plan }
                     .encode_to_vec()
             }
-            Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns }) => {
-                let listings =
-                    self.0.catalog(CatalogFilter { connection, schema, table, with_columns }).await?;
+            Call::Manage(json) => {
+                let (caller, request) = json_in(json)?;
+                json_out(&self.0.manage(caller, request).await?)?.encode_to_vec()
+            }
+            Call::Catalog(proto::CatalogFilter { connection, schema, table, with_columns, caller }) => {
+                let listings = self
+                    .0
+                    .catalog(
+                        json_in(required(caller)?)?,
+                        CatalogFilter { connection, schema, table, with_columns },
+                    )
+                    .await?;
                 proto::Catalog { entries: listings.into_iter().map(entry_out).collect::<Result<_>>()? }
                     .encode_to_vec()
             }
@@ -100,7 +125,8 @@ fn report_in(report: explanation::Fragment) -> FragmentReport {
 fn entry_out(listing: ConnectionListing) -> Result<proto::catalog::Entry> {
     Ok(proto::catalog::Entry {
         connection: Some(proto::Connection { name: listing.name, kind: listing.kind }),
-        error: listing.tables.as_ref().err().and_then(|error| serde_json::to_string(error).ok()),
+        schemas: listing.schemas,
+        error: listing.tables.as_ref().err().map(json_out).transpose()?,
         tables: listing
             .tables
             .unwrap_or_default()
@@ -113,8 +139,8 @@ fn entry_out(listing: ConnectionListing) -> Result<proto::catalog::Entry> {
 fn entry_in(entry: proto::catalog::Entry) -> Result<ConnectionListing> {
     let proto::Connection { name, kind } = required(entry.connection)?;
     let tables = match entry.error {
-        Some(json) => Err(serde_json::from_str(&json).map_err(|error| Code::Internal.error(error))?),
+        Some(json) => Err(json_in(json)?),
         None => entry.tables.into_iter().map(wire::listing_in).collect(),
     };
-    Ok(ConnectionListing { name, kind, tables })
+    Ok(ConnectionListing { name, kind, schemas: entry.schemas, tables })
 }

@@ -18,13 +18,20 @@ use weir_core::settings::{Secret, Settings};
 use weir_core::{Code, Result, Rows, runtime};
 use weir_formats::flight;
 
-use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, PING_INTERVAL, SECRET_HEADER, STREAM_WINDOW_BYTES};
+use crate::{
+    CONNECTION_WINDOW_BYTES, LAST_MESSAGE, MAX_MESSAGE_BYTES, PING_INTERVAL, SECRET_HEADER,
+    STREAM_WINDOW_BYTES,
+};
 
 /// Answers the encoded messages of one service in `weir.proto`.
 #[async_trait]
 pub trait Service: Send + Sync + 'static {
     async fn call(&self, call: Bytes) -> Result<Vec<u8>>;
     async fn stream(&self, call: Bytes) -> Result<Rows>;
+
+    async fn upload(&self, _call: Bytes, _rows: Rows) -> Result<Vec<u8>> {
+        Err(Code::NotImplemented.error("this service takes no rows"))
+    }
 }
 
 pub async fn serve(service: Arc<dyn Service>, listener: TcpListener, settings: &Settings) -> Result<()> {
@@ -72,6 +79,15 @@ impl Inner {
     }
 }
 
+/// A sender that fails or is dropped may end its stream as if it were whole, so a whole one ends in a mark.
+fn until_last(messages: Streaming<FlightData>) -> impl futures::Stream<Item = Result<FlightData, Status>> {
+    stream::try_unfold(messages, async |mut messages| match messages.message().await? {
+        Some(message) if message.app_metadata == LAST_MESSAGE => Ok(None),
+        Some(message) => Ok(Some((message, messages))),
+        None => Err(flight::status(Code::Cancelled.error("the rows were cut off"))),
+    })
+}
+
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -103,8 +119,13 @@ impl FlightService for Inner {
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(reply))]).boxed()))
     }
 
-    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        not_for_clients()
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (service, mut messages) = self.admit(request)?;
+        let call =
+            messages.message().await?.and_then(|first| first.flight_descriptor).unwrap_or_default().cmd;
+        let upload = async move { service.upload(call, flight::decode(until_last(messages)).await?).await };
+        let app_metadata = runtime::run(upload).await.map_err(flight::status)?.into();
+        Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
     }
 
     async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {

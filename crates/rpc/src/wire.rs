@@ -23,6 +23,14 @@ pub(crate) fn required<T>(field: Option<T>) -> Result<T> {
     field.ok_or_else(|| Code::BadRequest.error("a message between services lacks a field"))
 }
 
+pub fn json_out(value: &impl serde::Serialize) -> Result<proto::Json> {
+    Ok(proto::Json { text: serde_json::to_string(value).map_err(|error| Code::Internal.error(error))? })
+}
+
+pub(crate) fn json_in<T: serde::de::DeserializeOwned>(json: proto::Json) -> Result<T> {
+    serde_json::from_str(&json.text).map_err(|error| Code::BadRequest.error(error))
+}
+
 pub fn batches_out(schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes> {
     let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
     batches.iter().try_for_each(|batch| writer.write(batch))?;
@@ -37,6 +45,7 @@ pub fn batch_in(bytes: &[u8]) -> Result<RecordBatch> {
 pub fn query_out(query: Query) -> Result<proto::Query> {
     let row = query.params.to_row()?;
     Ok(proto::Query {
+        caller: Some(json_out(&query.caller)?),
         text: query.text,
         language: query.language.name().into(),
         params: if row.num_columns() == 0 { Bytes::new() } else { batches_out(&row.schema(), &[row])? },
@@ -46,6 +55,7 @@ pub fn query_out(query: Query) -> Result<proto::Query> {
 
 pub fn query_in(query: proto::Query) -> Result<Query> {
     Ok(Query {
+        caller: json_in(required(query.caller)?)?,
         text: query.text,
         language: query.language.parse()?,
         params: if query.params.is_empty() {

@@ -16,11 +16,16 @@ pub use crate::rest::serve_probes;
 pub struct Gateway {
     planner: Arc<dyn Planner>,
     body_limit: usize,
+    upload_limit: usize,
 }
 
 impl Gateway {
     pub fn new(settings: &Settings, planner: Arc<dyn Planner>) -> Arc<Self> {
-        Arc::new(Self { planner, body_limit: settings.limits.body_size.0 })
+        Arc::new(Self {
+            planner,
+            body_limit: settings.limits.body_size.0,
+            upload_limit: settings.limits.upload_size.0,
+        })
     }
 
     pub async fn serve(self: Arc<Self>, http: TcpListener, flight: TcpListener) -> Result<()> {

@@ -1,11 +1,13 @@
 //! The JSON of `/v1/query`, which is also a Flight ticket.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use axum::http::HeaderMap;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use weir_core::planner::Query;
+use weir_core::planner::{Caller, Language, Query};
 use weir_core::{Code, Params, Result};
 use weir_formats::write::Numbers;
 
@@ -27,8 +29,25 @@ impl QueryRequest {
         Ok(Self { query: query.into(), ..Self::default() })
     }
 
-    pub(crate) fn into_query(self) -> Result<Query> {
+    /// The body of select, load or pivot. `wrap` makes the call from what is not about every query.
+    pub(crate) fn from_call(body: &[u8], wrap: impl FnOnce(Value) -> Value) -> Result<Self> {
+        let mut fields: BTreeMap<String, &RawValue> = from_json(if body.is_empty() { b"{}" } else { body })?;
+        let mut take = |name: &str| fields.remove(name).map_or("null", RawValue::get).as_bytes();
+        let (params, numbers) = (from_json(take("params"))?, from_json(take("numbers"))?);
+        let timeout = from_json::<humantime_serde::Serde<Option<Duration>>>(take("timeout"))?.into_inner();
+        let options = serde_json::to_value(fields).map_err(|error| Code::BadRequest.error(error))?;
+        Ok(Self {
+            query: wrap(options).to_string(),
+            language: Some(Language::TableCall.name().into()),
+            params,
+            numbers,
+            timeout,
+        })
+    }
+
+    pub(crate) fn into_query(self, caller: Caller) -> Result<Query> {
         Ok(Query {
+            caller,
             text: self.query,
             language: self.language.as_deref().map(str::parse).transpose()?.unwrap_or_default(),
             params: self.params.as_deref().map(Params::from_json).transpose()?.unwrap_or_default(),
@@ -37,7 +56,20 @@ impl QueryRequest {
     }
 }
 
-pub(crate) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+/// Reads the headers that REST and Flight share.
+pub(crate) fn caller(headers: &HeaderMap) -> Result<Caller> {
+    let session = headers
+        .get("weir-session")
+        .map_or(Some(""), |value| value.to_str().ok())
+        .filter(|session| session.len() <= 128);
+    Ok(Caller {
+        session: session
+            .ok_or_else(|| Code::BadRequest.error("weir-session must be up to 128 ASCII characters"))?
+            .into(),
+    })
+}
+
+pub(crate) fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     serde_json::from_slice(body)
         .map_err(|error| Code::BadRequest.error(format!("the request's JSON is not valid: {error}")))
 }

@@ -11,14 +11,14 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use weir_core::connectors::TableKind;
-use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, Name};
+use weir_core::names::Name;
 use weir_core::planner::{CatalogFilter, TableListing};
 use weir_core::{Code, Result, types};
 
-use crate::listing::exactly;
+use crate::listing::{Listing, exactly};
 use crate::session::Session;
 
-type Build = fn(&[TableListing]) -> Result<RecordBatch>;
+type Build = fn(&Listing) -> Result<RecordBatch>;
 
 const VIEWS: [(&str, Build); 4] =
     [("schemata", schemata), ("tables", tables), ("views", views), ("columns", columns)];
@@ -33,7 +33,7 @@ pub(crate) fn table(
         return Err(error.suggest(&name.text, VIEWS.map(|(view, _)| view)));
     };
     let filter = CatalogFilter { connection, with_columns: name == "columns", ..CatalogFilter::default() };
-    Ok(Arc::new(View { session, filter, schema: build(&[])?.schema(), build }))
+    Ok(Arc::new(View { session, filter, schema: build(&Listing::default())?.schema(), build }))
 }
 
 pub(crate) fn texts<'a, T>(rows: &'a [T], text: impl Fn(&'a T) -> &'a str) -> ArrayRef {
@@ -44,18 +44,14 @@ pub(crate) fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<Re
     Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, true)))?)
 }
 
-pub(crate) fn schemata(tables: &[TableListing]) -> Result<RecordBatch> {
-    let mut schemas = vec![(HOME_CONNECTION, HOME_SCHEMA)];
-    schemas.extend(tables.iter().map(|table| (table.name.connection.as_str(), table.name.schema.as_str())));
-    schemas.sort_unstable();
-    schemas.dedup();
+pub(crate) fn schemata(Listing { schemas, .. }: &Listing) -> Result<RecordBatch> {
     batch([
-        ("catalog_name", texts(&schemas, |schema| schema.0)),
-        ("schema_name", texts(&schemas, |schema| schema.1)),
+        ("catalog_name", texts(schemas, |schema| &schema.0)),
+        ("schema_name", texts(schemas, |schema| &schema.1)),
     ])
 }
 
-pub(crate) fn tables(tables: &[TableListing]) -> Result<RecordBatch> {
+pub(crate) fn tables(Listing { tables, .. }: &Listing) -> Result<RecordBatch> {
     batch([
         ("table_catalog", texts(tables, |table| &table.name.connection)),
         ("table_schema", texts(tables, |table| &table.name.schema)),
@@ -67,12 +63,12 @@ pub(crate) fn tables(tables: &[TableListing]) -> Result<RecordBatch> {
     ])
 }
 
-fn views(all: &[TableListing]) -> Result<RecordBatch> {
-    let is_view = all.iter().map(|table| table.kind == TableKind::View).collect::<Vec<_>>();
+fn views(all: &Listing) -> Result<RecordBatch> {
+    let is_view = all.tables.iter().map(|table| table.kind == TableKind::View).collect::<Vec<_>>();
     Ok(arrow::compute::filter_record_batch(&tables(all)?, &is_view.into())?.project(&[0, 1, 2])?)
 }
 
-fn columns(tables: &[TableListing]) -> Result<RecordBatch> {
+fn columns(Listing { tables, .. }: &Listing) -> Result<RecordBatch> {
     let mut rows: Vec<(&TableListing, i64, &FieldRef, String)> = Vec::new();
     for table in tables {
         let fields = (1..).zip(table.columns.iter().flat_map(|schema| schema.fields()));
@@ -134,7 +130,7 @@ impl TableProvider for View {
                 _ => {}
             }
         }
-        let rows = (self.build)(&self.session.list_tables(&filter).await?)?;
+        let rows = (self.build)(&self.session.list_reachable(&filter).await?)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
 }

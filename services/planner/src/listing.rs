@@ -12,11 +12,17 @@ use weir_core::planner::{CatalogFilter, ConnectionListing, TableListing};
 
 use crate::session::Session;
 use crate::tables::Address;
-use crate::views::view_name;
 
 const CONCURRENT_DESCRIBES: usize = 4;
 
-pub(crate) fn like(text: &str, pattern: Option<&str>) -> bool {
+#[derive(Default)]
+pub(crate) struct Listing {
+    /// Each with its connection.
+    pub(crate) schemas: Vec<(String, String)>,
+    pub(crate) tables: Vec<TableListing>,
+}
+
+fn like(text: &str, pattern: Option<&str>) -> bool {
     pattern.is_none_or(|pattern| {
         let matched = arrow::compute::like(&StringArray::new_scalar(text), &StringArray::new_scalar(pattern));
         matched.is_ok_and(|matched| matched.value(0))
@@ -40,22 +46,31 @@ impl Session {
         connections
             .retain(|connection| filter.connection.as_ref().is_none_or(|name| *name == connection.name));
         let list = |Connection { name, kind }| async move {
-            ConnectionListing { tables: self.list_connection(&name, filter).await, name, kind }
+            let tables = self.list_connection(&name, filter).await;
+            let mut schemas: Vec<_> =
+                tables.iter().flatten().map(|table| table.name.schema.clone()).collect();
+            if name == HOME_CONNECTION {
+                schemas.extend(self.services.catalog.schemas().await.unwrap_or_default());
+            }
+            schemas.sort();
+            schemas.dedup();
+            ConnectionListing { name, kind, schemas, tables }
         };
         Ok(join_all(connections.into_iter().map(list)).await)
     }
 
-    /// The tables of the sources that answer. A source that is down is an error only if the filter names it.
-    pub(crate) async fn list_tables(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Vec<TableListing>> {
-        let mut tables = Vec::new();
-        for listing in self.list(filter).await? {
-            match listing.tables {
-                Ok(found) => tables.extend(found),
+    /// A source that is down is left out, and is an error only if the filter names it.
+    pub(crate) async fn list_reachable(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Listing> {
+        let mut all = Listing::default();
+        for ConnectionListing { name, schemas, tables, .. } in self.list(filter).await? {
+            all.schemas.extend(schemas.into_iter().map(|schema| (name.clone(), schema)));
+            match tables {
+                Ok(found) => all.tables.extend(found),
                 Err(error) if filter.connection.is_some() => return Err(error),
                 Err(error) => tracing::warn!("left out of a listing: {error}"),
             }
         }
-        Ok(tables)
+        Ok(all)
     }
 
     async fn list_connection(
@@ -64,12 +79,10 @@ impl Session {
         filter: &CatalogFilter,
     ) -> Result<Vec<TableListing>> {
         let mut tables = if connection == HOME_CONNECTION {
-            self.services
-                .catalog
-                .views()
+            self.visible_objects()
                 .await?
-                .iter()
-                .map(|view| (view_name(view), TableKind::View))
+                .into_iter()
+                .map(|object| (self.shown_name(&object), object.kind()))
                 .collect()
         } else {
             let _waiting = self.wait_for(connection);

@@ -20,6 +20,7 @@ use datafusion::physical_plan::{
 use futures::TryStreamExt;
 use weir_core::Rows;
 use weir_core::connectors::{Fragment, Table};
+use weir_core::names::HOME_CONNECTION;
 use weir_core::planner::{FragmentReport, LocalWork};
 
 use crate::pushdown::{Aliases, Select};
@@ -34,8 +35,12 @@ pub(crate) struct SourceTable {
 }
 
 impl SourceTable {
-    pub(crate) fn new(session: Arc<Session>, table: Table) -> Self {
-        Self { session, schema: table.schema(), table }
+    /// The table's own provider, if it is in this process, and else one that sends fragments.
+    pub(crate) fn provider(session: &Arc<Session>, mut table: Table) -> Arc<dyn TableProvider> {
+        table
+            .provider
+            .take()
+            .unwrap_or_else(|| Arc::new(Self { session: session.clone(), schema: table.schema(), table }))
     }
 }
 
@@ -194,7 +199,11 @@ impl ExecutionPlan for FragmentExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = async_stream::try_stream! {
             let _waiting = session.wait_for(&fragment.connection);
-            let mut batches = session.services.connectors.scan(fragment).await?.cast(schema).batches;
+            let mut batches = if fragment.connection == HOME_CONNECTION {
+                session.services.storage.scan(fragment).await?.cast(schema).batches
+            } else {
+                session.services.connectors.scan(fragment).await?.cast(schema).batches
+            };
             while let Some(batch) = batches.try_next().await? {
                 metrics.record_output(batch.num_rows());
                 yield batch;

@@ -1,5 +1,6 @@
 //! One query's run: its steps from plan to rows, and its time limit.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
@@ -9,13 +10,26 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use weir_core::connectors::Table;
+use weir_core::planner::Caller;
 use weir_core::{Code, Error, Result, Rows, types};
 
 use crate::{Services, pushdown};
 
+#[derive(PartialEq)]
+pub(crate) enum Purpose {
+    Run,
+    /// Planning alone, which takes no lock.
+    Describe,
+}
+
 pub(crate) struct Session {
     pub(crate) services: Arc<Services>,
     pub(crate) state: SessionState,
+    pub(crate) caller: Caller,
+    pub(crate) purpose: Purpose,
+    /// The stored tables that the query reads: each in one version, which stays readable until the query ends.
+    pub(crate) stored: tokio::sync::Mutex<HashMap<String, Table>>,
     pub(crate) views_expanded: AtomicUsize,
     limit: Duration,
     /// Counts only while the client waits for us, so that one that reads slowly is not cut off.
@@ -31,12 +45,20 @@ impl std::fmt::Debug for Session {
 }
 
 impl Session {
-    pub(crate) fn new(services: Arc<Services>, timeout: Option<Duration>) -> Arc<Self> {
+    pub(crate) fn new(
+        services: Arc<Services>,
+        caller: Caller,
+        purpose: Purpose,
+        timeout: Option<Duration>,
+    ) -> Arc<Self> {
         let limit = timeout.unwrap_or(Duration::MAX).min(services.settings.limits.query_timeout);
         let state = services.engine.session();
         Arc::new(Self {
             services,
             state,
+            caller,
+            purpose,
+            stored: Default::default(),
             views_expanded: 0.into(),
             limit,
             time_left: Mutex::new(limit),

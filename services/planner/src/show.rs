@@ -10,11 +10,13 @@ use datafusion::prelude::{ident, lit};
 use datafusion::sql::sqlparser::ast::{
     ShowCreateObject, ShowStatementFilter, ShowStatementFilterPosition, ShowStatementOptions, Statement,
 };
-use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA};
-use weir_core::planner::{CatalogFilter, TableListing};
+use weir_catalog::{Content, Object};
+use weir_core::names::HOME_CONNECTION;
+use weir_core::planner::CatalogFilter;
 use weir_core::{Code, Result, types};
 
 use crate::information_schema::{self, batch, texts};
+use crate::listing::Listing;
 use crate::session::Session;
 use crate::tables::name_parts;
 
@@ -50,13 +52,13 @@ impl Session {
                 matching(rows(self.functions()?)?, "function_name", filter.as_ref())?
             }
             Statement::ShowCreate { obj_type: ShowCreateObject::View, obj_name } => {
-                let address = self.address(obj_name).await?;
-                let view = self.find_view(&address).await?.filter(|_| address.connection.is_none());
-                let view =
-                    [view.ok_or_else(|| Code::UnknownTable.error(format!("unknown view {obj_name}")))?];
+                let view = self.find(&self.home_address(&name_parts(obj_name)).await?, true).await?;
+                let Some(Object { name, content: Content::View(text), .. }) = view else {
+                    return Err(Code::UnknownTable.error(format!("unknown view {obj_name}")));
+                };
                 rows(batch([
-                    ("table_name", texts(&view, |v| &v.name)),
-                    ("definition", texts(&view, |v| &v.definition)),
+                    ("table_name", texts(&[name], |name| &name.name)),
+                    ("definition", texts(&[text], |text| text)),
                 ])?)?
             }
             _ => return Ok(None),
@@ -65,21 +67,21 @@ impl Session {
     }
 
     /// FROM names a connection, a connection's schema, or a schema of the built-in connection.
-    async fn tables_in(self: &Arc<Self>, options: &ShowStatementOptions) -> Result<Vec<TableListing>> {
+    async fn tables_in(self: &Arc<Self>, options: &ShowStatementOptions) -> Result<Listing> {
         let parts = options.show_in.as_ref().and_then(|within| within.parent_name.as_ref()).map(name_parts);
         let Some([first, rest @ ..]) = parts.as_deref() else {
-            return self.list_tables(&CatalogFilter::default()).await;
+            return self.list_reachable(&CatalogFilter::default()).await;
         };
         let (connection, schema) = match self.connection(first).await? {
             Some(connection) => (connection, rest.first()),
-            None if first.matches(HOME_SCHEMA) => (HOME_CONNECTION.into(), Some(first)),
+            None if self.find_schema(first).await?.is_some() => (HOME_CONNECTION.into(), Some(first)),
             None => return Err(self.unknown_connection(first).await),
         };
-        let mut tables = self
-            .list_tables(&CatalogFilter { connection: Some(connection), ..CatalogFilter::default() })
+        let mut listing = self
+            .list_reachable(&CatalogFilter { connection: Some(connection), ..CatalogFilter::default() })
             .await?;
-        tables.retain(|table| schema.is_none_or(|schema| schema.matches(&table.name.schema)));
-        Ok(tables)
+        listing.tables.retain(|table| schema.is_none_or(|schema| schema.matches(&table.name.schema)));
+        Ok(listing)
     }
 
     fn functions(&self) -> Result<RecordBatch> {

@@ -1,15 +1,15 @@
-//! Decides what a SQL statement is. What is not listed here never reaches DataFusion.
+//! Decides what a statement is. What is not listed here never reaches DataFusion.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectType, Statement};
-use weir_core::{Code, Result, Rows};
+use weir_core::planner::{Language, Query};
+use weir_core::{Code, Result};
 
 use crate::session::Session;
 use crate::sql::Parameters;
-use crate::views::ViewCommand;
+use crate::writes::Command;
 use crate::{show, tables};
 
 pub(crate) enum Planned {
@@ -18,27 +18,21 @@ pub(crate) enum Planned {
     Command(Command),
 }
 
-/// A statement that changes something. Planning it changes nothing.
-pub(crate) enum Command {
-    View(ViewCommand),
-}
-
-impl Command {
-    pub(crate) fn schema(&self) -> SchemaRef {
-        Schema::empty().into()
-    }
-
-    pub(crate) async fn run(self, session: &Session) -> Result<Rows> {
-        let schema = self.schema();
-        match self {
-            Self::View(command) => command.run(session).await?,
-        }
-        Ok(Rows::new(schema, futures::stream::empty()))
-    }
-}
-
 impl Session {
     pub(crate) async fn plan(
+        self: &Arc<Self>,
+        query: &Query,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<Planned> {
+        match query.language {
+            Language::Sql => Box::pin(self.plan_sql(&query.text, parameters)).await,
+            Language::TableCall => {
+                Box::pin(self.plan_call(&query.text, parameters)).await.map(Planned::Query)
+            }
+        }
+    }
+
+    pub(crate) async fn plan_sql(
         self: &Arc<Self>,
         text: &str,
         parameters: &mut Parameters<'_>,
@@ -55,16 +49,42 @@ impl Session {
                     _ => Planned::Query(show::columns(self.analyze(plan)?.schema().as_arrow())?),
                 }
             }
-            Statement::CreateView(view) => {
-                Planned::Command(Command::View(self.plan_create_view(view, text).await?))
-            }
-            Statement::Drop { object_type: ObjectType::View, if_exists, names, .. } => {
-                Planned::Command(Command::View(self.plan_drop_views(&names, if_exists).await?))
-            }
             other => match self.show(&other).await? {
                 Some(plan) => Planned::Query(plan),
-                None => return Err(tables::refusal(self, &other).await),
+                None => Planned::Command(Box::pin(self.command(other, text, parameters)).await?),
             },
         })
+    }
+
+    async fn command(
+        self: &Arc<Self>,
+        statement: Statement,
+        text: &str,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<Command> {
+        match statement {
+            Statement::CreateView(create) => self.create_view(create, text).await,
+            Statement::CreateTable(create) => self.create_table(create, parameters).await,
+            Statement::AlterTable(alter) => self.alter_table(alter).await,
+            Statement::Insert(insert) => self.insert(insert, parameters).await,
+            Statement::Update(_) | Statement::Delete(_) | Statement::Merge(_) => {
+                self.edit(statement, parameters).await
+            }
+            Statement::Truncate(truncate) => self.truncate(truncate).await,
+            Statement::CreateSchema { schema_name, if_not_exists, .. } => {
+                self.create_schema(&schema_name, if_not_exists).await
+            }
+            Statement::AlterSchema(alter) => self.alter_schema(alter).await,
+            Statement::Drop { object_type: ObjectType::Schema, names, if_exists, cascade, .. } => {
+                self.drop_schemas(&names, if_exists, cascade).await
+            }
+            Statement::Drop {
+                object_type: kind @ (ObjectType::Table | ObjectType::View),
+                names,
+                if_exists,
+                ..
+            } => self.drop_objects(&names, kind, if_exists).await,
+            other => Err(tables::refusal(self, &other).await),
+        }
     }
 }

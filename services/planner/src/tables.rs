@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::sql::sqlparser::ast::{ObjectName, Spanned, Statement, visit_relations};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, Spanned, Statement, visit_relations};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use weir_core::names::{HOME_ALIAS, HOME_CONNECTION, HOME_SCHEMA, INFORMATION_SCHEMA, Name, TableName};
+use weir_catalog::TEMPORARY;
+use weir_core::names::{HOME_ALIAS, HOME_CONNECTION, INFORMATION_SCHEMA, Name, TableName};
 use weir_core::planner::CatalogFilter;
 use weir_core::{Code, Error, Result};
 use weir_engine::span_of;
@@ -25,8 +26,11 @@ pub(crate) struct Address {
 }
 
 pub(crate) fn name_parts(name: &ObjectName) -> Vec<Name> {
-    let idents = name.0.iter().filter_map(|part| part.as_ident());
-    idents.map(|ident| Name { text: ident.value.clone(), quoted: ident.quote_style.is_some() }).collect()
+    name.0.iter().filter_map(|part| part.as_ident()).map(name_of).collect()
+}
+
+pub(crate) fn name_of(ident: &Ident) -> Name {
+    Name { text: ident.value.clone(), quoted: ident.quote_style.is_some() }
 }
 
 impl Session {
@@ -42,12 +46,16 @@ impl Session {
     pub(crate) async fn unknown_connection(&self, name: &Name) -> Error {
         let connections = self.services.connectors.connections().await.unwrap_or_default();
         let names = connections.iter().map(|connection| connection.name.as_str());
-        let error = Code::UnknownConnection.error(format!("unknown connection {name}"));
-        error.suggest(&name.text, names.chain([HOME_CONNECTION, HOME_SCHEMA, INFORMATION_SCHEMA]))
+        let error = Code::UnknownConnection.error(format!("unknown connection or schema {name}"));
+        let schemas = self.services.catalog.schemas().await.unwrap_or_default();
+        error.suggest(
+            &name.text,
+            names.chain(schemas.iter().map(String::as_str)).chain([HOME_CONNECTION, INFORMATION_SCHEMA]),
+        )
     }
 
-    pub(crate) async fn address(&self, name: &ObjectName) -> Result<Address> {
-        let (first, schema, name) = match &name_parts(name)[..] {
+    pub(crate) async fn address(&self, parts: &[Name]) -> Result<Address> {
+        let (first, schema, name) = match parts {
             [name] => return Ok(Address { connection: None, schema: None, name: name.clone() }),
             [first, name] => (first.clone(), None, name.clone()),
             [first, schema, name] => (first.clone(), Some(schema.clone()), name.clone()),
@@ -57,7 +65,9 @@ impl Session {
             Some(connection) => {
                 Ok(Address { connection: Some(connection).filter(|c| c != HOME_CONNECTION), schema, name })
             }
-            None if schema.is_none() && (first.matches(HOME_SCHEMA) || first.matches(INFORMATION_SCHEMA)) => {
+            None if schema.is_none()
+                && (first.matches(INFORMATION_SCHEMA) || self.find_schema(&first).await?.is_some()) =>
+            {
                 Ok(Address { connection: None, schema: Some(first), name })
             }
             None => Err(self.unknown_connection(&first).await),
@@ -70,7 +80,7 @@ impl Session {
         name: &'a ObjectName,
         views: &'a [TableName],
     ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
-        let find = async move { self.table_at(self.address(name).await?, views).await };
+        let find = async move { self.table_at(self.address(&name_parts(name)).await?, views).await };
         find.map(|found| found.map_err(|error| error.at(span_of(name.span())))).boxed()
     }
 
@@ -84,12 +94,16 @@ impl Session {
             return information_schema::table(self.clone(), connection.clone(), name);
         }
         let Some(connection) = connection else {
-            let view = self.find_view(&address).await?;
-            return self.expand_view(&view.ok_or_else(|| unknown_table(name))?, views).await;
+            // What a lasting view means must not depend on who reads it.
+            let temporary = views.last().is_none_or(|view| view.schema.starts_with(TEMPORARY));
+            let object = self.find(&address, temporary).await?.ok_or_else(|| unknown_table(&address))?;
+            return self.open(&object, views).await;
         };
         let _waiting = self.wait_for(connection);
-        let mut table = self.services.connectors.table(connection, schema.as_ref(), name).await?;
-        Ok(table.provider.take().unwrap_or_else(|| Arc::new(SourceTable::new(self.clone(), table))))
+        Ok(SourceTable::provider(
+            self,
+            self.services.connectors.table(connection, schema.as_ref(), name).await?,
+        ))
     }
 
     /// Gives an unknown table of the built-in connection a hint, which may be in any connection.
@@ -118,8 +132,9 @@ impl Session {
 
 const UNKNOWN_TABLE: &str = "unknown table ";
 
-fn unknown_table(name: &Name) -> Error {
-    Code::UnknownTable.error(format!("{UNKNOWN_TABLE}{name}"))
+pub(crate) fn unknown_table(address: &Address) -> Error {
+    let schema = address.schema.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
+    Code::UnknownTable.error(format!("{UNKNOWN_TABLE}{schema}{}", address.name))
 }
 
 pub(crate) fn read_only(connection: &str) -> Error {
@@ -133,7 +148,7 @@ pub(crate) async fn refusal(session: &Session, statement: &Statement) -> Error {
         _ => visit_relations(statement, |name| ControlFlow::Break(name.clone())).break_value(),
     };
     if let Some(target) = target
-        && let Ok(Address { connection: Some(connection), .. }) = session.address(&target).await
+        && let Ok(Address { connection: Some(connection), .. }) = session.address(&name_parts(&target)).await
     {
         return read_only(&connection).at(span_of(target.span()));
     }

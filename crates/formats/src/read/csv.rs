@@ -5,13 +5,13 @@ use std::io::BufRead;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use weir_core::{BATCH_ROWS, Code, Result, types};
 
 use super::Options;
 use super::layout::Sheet;
 use super::records::malformed;
-use super::spelling::{Convention, Guess, standard_form};
+use super::spelling::{Convention, Guess, known_type, standard_form};
 
 const BATCH_BYTES: usize = 64 << 20;
 
@@ -49,21 +49,23 @@ impl Survey {
         Ok(rows)
     }
 
-    pub(super) fn finish(self, options: Options) -> Result<(SchemaRef, Spellings)> {
+    pub(super) fn finish(self, options: Options, known: &Schema) -> Result<(SchemaRef, Spellings)> {
         let (mut columns, mut spellings) = (Vec::new(), Spellings::new());
         for (name, guess) in &self.columns {
-            let convention = match guess.ambiguous_value() {
-                None => guess.convention().unwrap_or(Convention::American),
-                Some(value) => self.settle(guess, options).ok_or_else(|| {
-                    let option = if guess.is_number() { "decimal_comma" } else { "day_first" };
-                    Code::InvalidValue
+            let wanted = known_type(known, name);
+            let convention =
+                match guess.ambiguous_value().filter(|_| !wanted.is_some_and(DataType::is_string)) {
+                    None => guess.convention().unwrap_or(Convention::American),
+                    Some(value) => self.settle(guess, options).ok_or_else(|| {
+                        let option = if guess.is_number() { "decimal_comma" } else { "day_first" };
+                        Code::InvalidValue
                         .error(format!(
                             "column {name}: {value} can be read in two ways, and no other value tells which"
                         ))
                         .with_hint(format!("set the option {option} to true or false"))
-                })?,
-            };
-            columns.push((name, guess.data_type(convention)));
+                    })?,
+                };
+            columns.push((name, guess.type_for(wanted, convention)));
             spellings.insert(name.clone(), convention);
         }
         Ok((types::schema_of(columns), spellings))

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use weir_core::{BATCH_ROWS, Code, Result};
 
-use super::spelling::Guess;
+use super::spelling::{Convention, Guess, known_type};
 use super::{skip_byte_order_mark, unreadable};
 
 const MAX_DEPTH: usize = 32;
@@ -64,19 +64,22 @@ impl Shape {
         Ok(())
     }
 
-    pub(super) fn fields(&self) -> Fields {
+    pub(super) fn fields(&self, known: &Schema) -> Fields {
         let Self::Object(members) = self else { return Fields::empty() };
         let mut members: Vec<_> = members.iter().collect();
         members.sort_by_key(|(_, (position, _))| *position);
-        members.into_iter().map(|(name, (_, shape))| Field::new(name, shape.data_type(), true)).collect()
+        members
+            .into_iter()
+            .map(|(name, (_, shape))| Field::new(name, shape.data_type(known_type(known, name)), true))
+            .collect()
     }
 
-    fn data_type(&self) -> DataType {
+    fn data_type(&self, wanted: Option<&DataType>) -> DataType {
         match self {
             Self::Null => DataType::Utf8,
-            Self::Scalar(guess) => guess.standard_type(),
-            Self::List(item) => DataType::new_list(item.data_type(), true),
-            Self::Object(_) => DataType::Struct(self.fields()),
+            Self::Scalar(guess) => guess.type_for(wanted, Convention::American),
+            Self::List(item) => DataType::new_list(item.data_type(None), true),
+            Self::Object(_) => DataType::Struct(self.fields(&Schema::empty())),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! so a value late in a file can't be misread. The second reads.
 
 mod csv;
+mod file;
 mod json;
 mod layout;
 mod records;
@@ -14,6 +15,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use serde::Deserialize;
 use weir_core::Result;
 
+pub use file::{FileKind, read_file};
 pub use spelling::Guess;
 
 use crate::Format;
@@ -51,12 +53,13 @@ impl Survey {
         }
     }
 
-    pub fn finish(self, options: Options) -> Result<Reader> {
+    /// `known` are the columns of a table that the rows are for. Its text and decimals are read as they are written.
+    pub fn finish(self, options: Options, known: &Schema) -> Result<Reader> {
         let (schema, spellings) = match self {
             Self::Csv(survey) => {
-                survey.finish(options).map(|(schema, spellings)| (schema, Some(spellings)))?
+                survey.finish(options, known).map(|(schema, spellings)| (schema, Some(spellings)))?
             }
-            Self::Json(shape) => (Schema::new(shape.fields()).into(), None),
+            Self::Json(shape) => (Schema::new(shape.fields(known)).into(), None),
         };
         Ok(Reader { schema, spellings })
     }

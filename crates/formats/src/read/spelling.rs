@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use chrono::{Month, NaiveDate, NaiveTime, Timelike};
+use weir_core::names::Name;
 use weir_core::types;
 
 /// American is 1,234.5 and month/day/year. European is 1.234,5 and day/month/year.
@@ -96,7 +97,20 @@ impl Guess {
         self.kinds.iter().any(|kind| matches!(kind, Kind::Number(_)))
     }
 
-    pub(super) fn data_type(&self, convention: Convention) -> DataType {
+    /// The type in which the values reach a column of type `wanted` unchanged.
+    pub(super) fn type_for(&self, wanted: Option<&DataType>, convention: Convention) -> DataType {
+        match (wanted, self.kinds[convention as usize]) {
+            (Some(text), _) if text.is_string() => DataType::Utf8,
+            (Some(decimal), Kind::Number(Digits { whole, places, only_double: false, .. }))
+                if decimal.is_decimal() && whole + places <= 76 =>
+            {
+                types::decimal((whole + places).max(1) as u8, places as i8)
+            }
+            _ => self.data_type(convention),
+        }
+    }
+
+    fn data_type(&self, convention: Convention) -> DataType {
         match self.kinds[convention as usize] {
             Kind::Missing | Kind::Text => DataType::Utf8,
             Kind::Boolean => DataType::Boolean,
@@ -116,6 +130,12 @@ impl Guess {
             },
         }
     }
+}
+
+pub(super) fn known_type<'a>(known: &'a Schema, name: &str) -> Option<&'a DataType> {
+    let found =
+        Name::unquoted(name).pick(known.fields().iter().map(|field| field.name().as_str())).ok()??;
+    Some(known.field_with_name(found).ok()?.data_type())
 }
 
 impl Kind {

@@ -5,8 +5,6 @@ mod json;
 mod scalar;
 mod table;
 
-use std::num::NonZero;
-
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use async_stream::try_stream;
@@ -69,15 +67,13 @@ fn each_batch(
     rows: Rows,
     encode: impl Fn(&RecordBatch) -> Result<Vec<u8>> + Copy + Send + 'static,
 ) -> impl Stream<Item = Result<Bytes>> {
-    static THREADS: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
     let encoded =
         rows.batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).map_ok(move |batch| {
             let large = batch.num_rows() >= PARALLEL_ROWS;
             let work = async move { encode(&batch).map(Bytes::from) };
             async move { if large { runtime::run(work).await } else { work.await } }
         });
-    encoded.try_buffered(*THREADS + 1)
+    encoded.try_buffered(runtime::threads() + 1)
 }
 
 fn arrow(mut rows: Rows) -> impl Stream<Item = Result<Bytes>> {

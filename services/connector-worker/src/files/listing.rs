@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::ObjectStore;
@@ -13,6 +12,7 @@ use weir_core::settings::{CONNECTIONS_FILE, STATE_FOLDER};
 use weir_core::{Code, Error, Result};
 use weir_engine::Folder;
 use weir_formats::Format;
+use weir_formats::read::FileKind;
 
 pub(super) struct Root {
     pub(super) store: Arc<dyn ObjectStore>,
@@ -29,25 +29,14 @@ pub(super) struct Fence {
     pub(super) project: PathBuf,
 }
 
-pub(super) struct DataFile<'a> {
-    stem: &'a str,
-    format: Format,
-    pub(super) compression: FileCompressionType,
-}
-
-/// Reads a name such as `orders.csv.gz`.
-pub(super) fn data_file(path: &Path) -> Option<DataFile<'_>> {
-    let name = path.filename().filter(|name| !name.starts_with(['.', '_']))?;
-    let (rest, last) = name.rsplit_once('.')?;
-    let compression = last.parse::<FileCompressionType>().ok().filter(FileCompressionType::is_compressed);
-    let (stem, extension) = if compression.is_some() { rest.rsplit_once('.')? } else { (rest, last) };
-    let format = match Format::of_extension(extension)? {
-        Format::Json | Format::Ndjson => Format::Ndjson,
-        Format::Arrow => return None,
-        Format::Parquet if compression.is_some() => return None,
-        other => other,
-    };
-    Some(DataFile { stem, format, compression: compression.unwrap_or(FileCompressionType::UNCOMPRESSED) })
+/// A data file's name without its extensions, and its kind.
+pub(super) fn data_file(path: &Path) -> Option<(&str, FileKind)> {
+    let (stem, kind) = FileKind::of_name(path.filename().filter(|name| !name.starts_with(['.', '_']))?)?;
+    match kind.format {
+        Format::Arrow => None,
+        Format::Json => Some((stem, FileKind { format: Format::Ndjson, ..kind })),
+        _ => Some((stem, kind)),
+    }
 }
 
 pub(super) fn unreachable(error: impl std::fmt::Display) -> Error {
@@ -67,7 +56,7 @@ impl Entry {
 
     fn short_name(&self) -> &str {
         match self {
-            Self::File(file) => data_file(&file.location).map_or("", |file| file.stem),
+            Self::File(file) => data_file(&file.location).map_or("", |(stem, _)| stem),
             Self::Folder(_) => self.full_name(),
         }
     }
@@ -152,7 +141,7 @@ impl Root {
             }
         };
         let mut formats =
-            folder.files.iter().filter_map(|file| data_file(&file.location)).map(|file| file.format);
+            folder.files.iter().filter_map(|file| data_file(&file.location)).map(|(_, kind)| kind.format);
         let empty =
             || Code::UnknownTable.error(format!("the folder {name} holds no Parquet, CSV or JSON file"));
         let format = formats.next().ok_or_else(empty)?;

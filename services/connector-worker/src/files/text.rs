@@ -1,6 +1,6 @@
 //! CSV and JSON files as a table.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -20,7 +20,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use weir_core::{Code, Result, Rows, runtime};
 use weir_engine::{Folder, Partitions};
 use weir_formats::Format;
-use weir_formats::read::{Options, Reader, Survey};
+use weir_formats::read::{FileKind, Options, Reader, Survey};
 
 use super::listing::{data_file, unreachable};
 
@@ -57,7 +57,7 @@ impl TextTable {
                     .map_err(|e| e.within(name))?;
             }
             let first = folder.files.first().map(|file| folder.name_of(&file.location)).unwrap_or_default();
-            let reader = survey.finish(options).map_err(|error| error.within(first))?;
+            let reader = survey.finish(options, &Schema::empty()).map_err(|error| error.within(first))?;
             let partitions = folder.partitions(&reader.schema)?;
             let fields = reader.schema.fields().iter().chain(&partitions.fields).cloned();
             let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -76,11 +76,7 @@ fn open(store: &Arc<dyn ObjectStore>, path: &Path) -> Result<impl BufRead + use<
             Box::new(SyncIoBridge::new(StreamReader::new(chunks.map_err(std::io::Error::other))))
         }
     };
-    let text = match data_file(path) {
-        Some(file) => file.compression.convert_read(bytes)?,
-        None => bytes,
-    };
-    Ok(BufReader::with_capacity(256 << 10, text))
+    data_file(path).map_or(FileKind::uncompressed(Format::Csv), |(_, kind)| kind).text(bytes)
 }
 
 #[async_trait]

@@ -1,6 +1,5 @@
 //! Runs a fragment as one COPY or, for a large table, as ranges of pages under one snapshot.
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -32,7 +31,7 @@ pub(super) fn scan(pool: Arc<Pool<PgServer>>, fragment: Fragment) -> Rows {
     let schema = fragment.schema.clone();
     let batches = runtime::produce(|output| async move {
         let mut lease = pool.lease().await?;
-        let readers = std::thread::available_parallelism().map_or(1, NonZero::get).clamp(2, MAX_READERS);
+        let readers = runtime::threads().clamp(2, MAX_READERS);
         if let Some(ranges) =
             fragment.ranges.filter(|ranges| ranges.estimated_rows >= MIN_ROWS_FOR_RANGES / 10)
             && let Some(pages) =

@@ -7,12 +7,11 @@ use arrow_flight::sql::{
 use arrow_flight::{Action, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
 use bytes::Bytes;
 use prost::Message;
-use weir_core::planner::{Language, Query};
 use weir_core::{Code, Result};
 use weir_formats::flight::schema_bytes;
 use weir_rpc::wire;
 
-use super::{Call, FlightSql, statements, unsupported};
+use super::{Call, Context, FlightSql, unsupported};
 
 const PREPARE: &str = "CreatePreparedStatement";
 const CLOSE: &str = "ClosePreparedStatement";
@@ -33,11 +32,11 @@ fn unpack<M: ProstMessageExt>(body: Bytes) -> Result<M> {
 }
 
 impl FlightSql {
-    pub(super) async fn act(self, action: Action, language: Language) -> Result<Option<Vec<u8>>> {
+    pub(super) async fn act(self, action: Action, context: Context) -> Result<Option<Vec<u8>>> {
         Ok(Some(match action.r#type.as_str() {
             PREPARE => {
                 let text = unpack::<ActionCreatePreparedStatementRequest>(action.body)?.query;
-                let statement = statements::new(Query { text, language, ..Query::default() })?;
+                let statement = context.statement(text)?;
                 let description = self.describe(&statement).await?;
                 let prepared = ActionCreatePreparedStatementResult {
                     prepared_statement_handle: statement.encode_to_vec().into(),
@@ -62,7 +61,7 @@ impl FlightSql {
     fn cancel(&self, info: FlightInfo) -> CancelStatus {
         let mut tickets = info.endpoint.into_iter().filter_map(|endpoint| endpoint.ticket);
         let stopped = tickets.any(|ticket| {
-            matches!(Call::parse(ticket.ticket, Language::Sql), Ok(Call::Statement(statement)) if self.running.cancel(&statement.id))
+            matches!(Call::parse(ticket.ticket, &Context::default()), Ok(Call::Statement(statement)) if self.running.cancel(&statement.id))
         });
         if stopped { CancelStatus::Cancelled } else { CancelStatus::NotCancellable }
     }

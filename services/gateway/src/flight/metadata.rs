@@ -13,8 +13,7 @@ use arrow_flight::sql::{
     XdbcDataType,
 };
 use weir_core::connectors::TableKind;
-use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA};
-use weir_core::planner::{CatalogFilter, ConnectionListing, Planner, TableListing};
+use weir_core::planner::{Caller, CatalogFilter, ConnectionListing, Planner, TableListing};
 use weir_core::{Code, Result, types};
 use weir_formats::flight::flight_error;
 
@@ -26,7 +25,7 @@ pub(super) fn schema(command: Command) -> Result<SchemaRef> {
     Ok(build(command, &[])?.schema())
 }
 
-pub(super) async fn rows(planner: &dyn Planner, command: Command) -> Result<RecordBatch> {
+pub(super) async fn rows(planner: &dyn Planner, caller: Caller, command: Command) -> Result<RecordBatch> {
     let filter = match command.clone() {
         Command::CommandGetCatalogs(_) => CatalogFilter::default(),
         Command::CommandGetDbSchemas(get) => {
@@ -40,7 +39,7 @@ pub(super) async fn rows(planner: &dyn Planner, command: Command) -> Result<Reco
         },
         _ => return build(command, &[]),
     };
-    build(command, &planner.catalog(filter).await?)
+    build(command, &planner.catalog(caller, filter).await?)
 }
 
 fn build(command: Command, connections: &[ConnectionListing]) -> Result<RecordBatch> {
@@ -52,11 +51,10 @@ fn build(command: Command, connections: &[ConnectionListing]) -> Result<RecordBa
             builder.build()
         }
         Command::CommandGetDbSchemas(get) => {
-            let mut schemas: std::collections::BTreeSet<_> = [(HOME_CONNECTION, HOME_SCHEMA)].into();
-            schemas
-                .extend(tables().map(|table| (table.name.connection.as_str(), table.name.schema.as_str())));
             let mut builder = get.into_builder();
-            schemas.into_iter().for_each(|(connection, schema)| builder.append(connection, schema));
+            for connection in connections {
+                connection.schemas.iter().for_each(|schema| builder.append(&connection.name, schema));
+            }
             builder.build()
         }
         Command::CommandGetTables(get) => {
@@ -148,6 +146,7 @@ fn sql_info() -> arrow_flight::error::Result<SqlInfoData> {
     info.append(SqlInfo::FlightSqlServerSubstrait, false);
     info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
     info.append(SqlInfo::FlightSqlServerCancel, true);
+    info.append(SqlInfo::FlightSqlServerBulkIngestion, true);
     info.append(
         SqlInfo::SqlIdentifierCase,
         SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32,

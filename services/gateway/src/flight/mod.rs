@@ -1,6 +1,7 @@
 //! Arrow Flight SQL. This implements Flight itself, since arrow-flight's SQL layer would refuse a JSON ticket.
 
 mod actions;
+mod ingest;
 mod metadata;
 mod running;
 mod statements;
@@ -19,7 +20,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use weir_core::planner::Language;
+use weir_core::planner::{Caller, Language, Query};
 use weir_core::{Code, Error, Result, Rows, runtime};
 use weir_formats::flight;
 use weir_proto::Statement;
@@ -27,12 +28,44 @@ use weir_rpc::wire;
 
 use self::running::Running;
 use crate::Gateway;
-use crate::request::{QueryRequest, from_json};
+use crate::request::{QueryRequest, caller, from_json};
 
 #[derive(Clone)]
 pub(crate) struct FlightSql {
     gateway: Arc<Gateway>,
     running: Arc<Running>,
+}
+
+/// What a call's headers say.
+#[derive(Default)]
+struct Context {
+    caller: Caller,
+    language: Language,
+}
+
+impl Context {
+    fn of(headers: &axum::http::HeaderMap) -> Result<Self> {
+        let language =
+            headers.get("weir-language").map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
+        Ok(Self { caller: caller(headers)?, language: language.transpose()?.unwrap_or_default() })
+    }
+
+    fn statement(&self, text: String) -> Result<Statement> {
+        statements::new(Query {
+            caller: self.caller.clone(),
+            text,
+            language: self.language,
+            ..Query::default()
+        })
+    }
+
+    /// A client could change a handle, so it never says who is calling.
+    fn reopen(&self, handle: Bytes) -> Result<Statement> {
+        let mut statement: Statement = wire::decode(handle)?;
+        let caller = wire::json_out(&self.caller)?;
+        statement.queries.iter_mut().for_each(|query| query.caller = Some(caller.clone()));
+        Ok(statement)
+    }
 }
 
 /// What a descriptor or a ticket asks for.
@@ -42,23 +75,23 @@ enum Call {
 }
 
 impl Call {
-    fn parse(bytes: Bytes, language: Language) -> Result<Self> {
+    fn parse(bytes: Bytes, context: &Context) -> Result<Self> {
         if bytes.trim_ascii_start().starts_with(b"{") && Any::decode(bytes.clone()).is_err() {
-            return statements::new(from_json::<QueryRequest>(&bytes)?.into_query()?).map(Self::Statement);
+            return statements::new(from_json::<QueryRequest>(&bytes)?.into_query(context.caller.clone())?)
+                .map(Self::Statement);
         }
         let not_flight_sql =
             |_| Code::BadRequest.error("expected a Flight SQL command, or the JSON of /v1/query");
-        let text = |text| statements::new(weir_core::planner::Query { text, language, ..Default::default() });
         Ok(Self::Statement(match Command::try_from(Any::decode(bytes).map_err(not_flight_sql)?)? {
-            Command::CommandStatementQuery(command) => text(command.query)?,
-            Command::CommandStatementUpdate(command) => text(command.query)?,
+            Command::CommandStatementQuery(command) => context.statement(command.query)?,
+            Command::CommandStatementUpdate(command) => context.statement(command.query)?,
             Command::CommandPreparedStatementQuery(command) => {
-                wire::decode(command.prepared_statement_handle)?
+                context.reopen(command.prepared_statement_handle)?
             }
             Command::CommandPreparedStatementUpdate(command) => {
-                wire::decode(command.prepared_statement_handle)?
+                context.reopen(command.prepared_statement_handle)?
             }
-            Command::TicketStatementQuery(ticket) => wire::decode(ticket.statement_handle)?,
+            Command::TicketStatementQuery(ticket) => context.reopen(ticket.statement_handle)?,
             other => return Ok(Self::Other(other)),
         }))
     }
@@ -77,19 +110,15 @@ impl FlightSql {
     async fn answer<M, T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         request: Request<M>,
-        work: impl FnOnce(Self, M, Language) -> F,
+        work: impl FnOnce(Self, M, Context) -> F,
     ) -> Reply<T> {
-        let language = request
-            .metadata()
-            .get("weir-language")
-            .map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
-        let language = language.transpose().map_err(flight::status)?.unwrap_or_default();
-        let outcome = runtime::run(work(self.clone(), request.into_inner(), language)).await;
+        let context = Context::of(request.metadata().as_ref()).map_err(flight::status)?;
+        let outcome = runtime::run(work(self.clone(), request.into_inner(), context)).await;
         outcome.map(Response::new).map_err(flight::status)
     }
 
-    async fn info(self, descriptor: FlightDescriptor, language: Language) -> Result<FlightInfo> {
-        let (schema, ticket) = match Call::parse(descriptor.cmd.clone(), language)? {
+    async fn info(self, descriptor: FlightDescriptor, context: Context) -> Result<FlightInfo> {
+        let (schema, ticket) = match Call::parse(descriptor.cmd.clone(), &context)? {
             Call::Statement(statement) => self.issue_ticket(statement).await?,
             Call::Other(command) => (metadata::schema(command)?, descriptor.cmd.clone()),
         };
@@ -99,26 +128,24 @@ impl FlightSql {
             .with_endpoint(FlightEndpoint::new().with_ticket(Ticket { ticket })))
     }
 
-    async fn schema(self, descriptor: FlightDescriptor, language: Language) -> Result<SchemaResult> {
-        let schema = match Call::parse(descriptor.cmd, language)? {
+    async fn schema(self, descriptor: FlightDescriptor, context: Context) -> Result<SchemaResult> {
+        let schema = match Call::parse(descriptor.cmd, &context)? {
             Call::Statement(statement) => self.describe(&statement).await?.columns,
             Call::Other(command) => metadata::schema(command)?,
         };
         Ok(SchemaResult { schema: flight::schema_bytes(&schema)? })
     }
 
-    async fn get(self, ticket: Ticket, language: Language) -> Result<Replies<FlightData>> {
-        Ok(flight::encode(match Call::parse(ticket.ticket, language)? {
+    async fn get(self, ticket: Ticket, context: Context) -> Result<Replies<FlightData>> {
+        Ok(flight::encode(match Call::parse(ticket.ticket, &context)? {
             Call::Statement(statement) => self.redeem(statement).await?,
-            Call::Other(command) => Rows::from(metadata::rows(self.gateway.planner.as_ref(), command).await?),
+            Call::Other(command) => {
+                Rows::from(metadata::rows(self.gateway.planner.as_ref(), context.caller, command).await?)
+            }
         }))
     }
 
-    async fn put(
-        self,
-        mut messages: Streaming<FlightData>,
-        language: Language,
-    ) -> Result<Replies<PutResult>> {
+    async fn put(self, mut messages: Streaming<FlightData>, context: Context) -> Result<Replies<PutResult>> {
         let first = messages.try_next().await.map_err(flight::status_error)?.unwrap_or_default();
         let command = first.flight_descriptor.clone().unwrap_or_default().cmd;
         let only_binds = Any::decode(command.clone())
@@ -128,9 +155,12 @@ impl FlightSql {
             .chain(messages)
             .try_filter(|m| std::future::ready(!m.data_header.is_empty()));
         let rows = flight::decode(messages).await?;
-        let app_metadata = match Call::parse(command, language)? {
+        let app_metadata = match Call::parse(command, &context)? {
             Call::Statement(statement) if only_binds => self.bind(statement, rows).await?,
             Call::Statement(statement) => self.update(statement, rows).await?,
+            Call::Other(Command::CommandStatementIngest(ingest)) => {
+                self.ingest(ingest, context.caller, rows).await?
+            }
             Call::Other(_) => return Err(unsupported("the Flight SQL command of this upload")),
         };
         Ok(stream::iter([Ok(PutResult { app_metadata })]).boxed())

@@ -11,8 +11,9 @@ use weir_core::planner::{CatalogFilter, ConnectionListing, TableListing};
 use weir_core::runtime;
 
 use super::problem::Problem;
-use super::reply::{columns, url_options};
+use super::reply::url_options;
 use crate::Gateway;
+use crate::request::caller;
 
 #[derive(Deserialize)]
 struct Options {
@@ -27,11 +28,12 @@ pub(super) async fn catalog(
 ) -> Result<Json<Value>, Problem> {
     let Options { connection, columns } = url_options(&head)?;
     let filter = CatalogFilter { connection, with_columns: columns, ..CatalogFilter::default() };
-    let listings = runtime::run(async move { gateway.planner.catalog(filter).await }).await?;
+    let listings =
+        runtime::run(async move { gateway.planner.catalog(caller(&head.headers)?, filter).await }).await?;
     Ok(Json(json!({"connections": listings.into_iter().map(connection_json).collect::<Value>()})))
 }
 
-fn connection_json(ConnectionListing { name, kind, tables }: ConnectionListing) -> Value {
+fn connection_json(ConnectionListing { name, kind, tables, .. }: ConnectionListing) -> Value {
     match tables {
         Ok(tables) => {
             json!({"name": name, "kind": kind, "tables": tables.into_iter().map(table_json).collect::<Value>()})
@@ -43,7 +45,7 @@ fn connection_json(ConnectionListing { name, kind, tables }: ConnectionListing) 
 fn table_json(table: TableListing) -> Value {
     let mut json = json!({"schema": table.name.schema, "name": table.name.name, "kind": table.kind});
     if let Some(schema) = table.columns {
-        json["columns"] = columns(&schema);
+        json["columns"] = weir_core::types::columns_json(&schema);
     }
     json
 }

@@ -5,6 +5,8 @@ mod guard;
 mod problem;
 mod query;
 mod reply;
+mod tables;
+mod upload;
 
 use std::sync::Arc;
 
@@ -25,6 +27,7 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Resul
         .route("/v1/query", post(query::query))
         .route("/v1/explain", post(query::explain))
         .route("/v1/catalog", get(catalog::catalog))
+        .merge(tables::routes())
         .with_state(gateway);
     listen(probes().merge(api).layer(middleware::from_fn(guard::local_only)), listener).await
 }

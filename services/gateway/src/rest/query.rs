@@ -13,18 +13,27 @@ use super::problem::Problem;
 use super::read_body;
 use super::reply::{Wanted, content_type};
 use crate::Gateway;
-use crate::request::{QueryRequest, from_json};
+use crate::request::{QueryRequest, caller, from_json};
 
 pub(super) async fn query(
     State(gateway): State<Arc<Gateway>>,
     request: Request,
+) -> Result<Response, Problem> {
+    answer(gateway, request, parse).await
+}
+
+/// Replies with the rows of the query that `parse` finds in a request.
+pub(super) async fn answer(
+    gateway: Arc<Gateway>,
+    request: Request,
+    parse: impl FnOnce(&Parts, &[u8]) -> Result<QueryRequest> + Send + 'static,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let body = read_body(body, gateway.body_limit).await?;
     let reply = runtime::run(async move {
         let request = parse(&head, &body)?;
         let wanted = Wanted::of(&head)?.with_numbers(request.numbers);
-        wanted.reply(gateway.planner.execute(request.into_query()?).await?).await
+        wanted.reply(gateway.planner.execute(request.into_query(caller(&head.headers)?)?).await?).await
     });
     Ok(reply.await?)
 }
@@ -36,8 +45,10 @@ pub(super) async fn explain(
     let (head, body) = request.into_parts();
     let body = read_body(body, gateway.body_limit).await?;
     Ok(Json(
-        runtime::run(async move { gateway.planner.explain(parse(&head, &body)?.into_query()?).await })
-            .await?,
+        runtime::run(async move {
+            gateway.planner.explain(parse(&head, &body)?.into_query(caller(&head.headers)?)?).await
+        })
+        .await?,
     ))
 }
 

@@ -83,7 +83,7 @@ impl Wanted {
     }
 
     fn envelope(&self, rows: Rows, id: String) -> Chunks {
-        let start = Bytes::from(format!(r#"{{"columns":{},"data":"#, columns(&rows.schema)));
+        let start = Bytes::from(format!(r#"{{"columns":{},"data":"#, types::columns_json(&rows.schema)));
         let (count, started) = (Arc::new(AtomicUsize::new(0)), self.started);
         let counter = count.clone();
         let counted =
@@ -96,14 +96,6 @@ impl Wanted {
         let data = encode(Rows::new(rows.schema, counted), Format::Json, self.numbers);
         stream::iter([Ok(start)]).chain(data).chain(stream::once(end)).boxed()
     }
-}
-
-pub(super) fn columns(schema: &arrow::datatypes::Schema) -> serde_json::Value {
-    schema
-        .fields()
-        .iter()
-        .map(|field| json!({"name": field.name(), "type": types::sql_name(field.data_type())}))
-        .collect()
 }
 
 /// The acceptable format with the highest weight. Of equals, a named one beats a wildcard, and then the first wins.

@@ -7,6 +7,8 @@ mod parameters;
 
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 use futures::future::join_all;
@@ -16,7 +18,11 @@ use weir_engine::{Scope, table_references};
 
 pub(crate) use self::columns::rename;
 pub(crate) use self::parameters::Parameters;
+use crate::pivot::Pivots;
 use crate::session::Session;
+
+/// A table that a statement reads under a name that no user can type.
+pub(crate) type Given = (&'static str, Arc<dyn TableProvider>);
 
 impl Session {
     /// `views` are those being expanded, outermost first.
@@ -29,23 +35,37 @@ impl Session {
         let titles = columns::titles(&query);
         let mut statement = Statement::Query(query);
         parameters.number(&mut statement)?;
-        letter_case::match_ctes(&mut statement);
+        titles.apply(self.plan_numbered(statement, parameters, views, None).await?)
+    }
 
+    /// Plans a query whose parameters already have their slots.
+    pub(crate) async fn plan_numbered(
+        self: &Arc<Self>,
+        mut statement: Statement,
+        parameters: &mut Parameters<'_>,
+        views: &[TableName],
+        given: Option<Given>,
+    ) -> Result<LogicalPlan> {
+        letter_case::match_ctes(&mut statement);
         let mut scope = Scope::new(&self.state);
-        let references = table_references(&statement);
+        scope.tables.extend(given.map(|(name, table)| (TableReference::bare(name), Ok(table))));
+        let mut references = table_references(&statement);
+        references.retain(|(reference, _)| !scope.tables.contains_key(reference));
         let tables = join_all(references.iter().map(|(_, name)| self.table(name, views))).await;
         scope.tables.extend(references.into_iter().map(|(reference, _)| reference).zip(tables));
+        let pivots = Arc::new(Pivots::default());
+        scope.relation_planners.push(pivots.clone());
 
         limits::check(&statement, &scope)?;
         letter_case::match_known_names(&mut statement, &scope);
         columns::separate_repeats(&mut statement);
-        let plan = loop {
+        loop {
             match scope.plan(statement.clone(), parameters.types()) {
-                Ok(plan) => break plan,
+                Ok(plan) => return parameters.bind(plan),
+                Err(_) if pivots.look_up_headings(self, parameters).await? => {}
                 Err(error) if letter_case::repair(&mut statement, &error)? => {}
                 Err(error) => return Err(self.suggest_table(error.into()).await),
             }
-        };
-        titles.apply(parameters.bind(plan)?)
+        }
     }
 }

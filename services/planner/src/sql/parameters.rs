@@ -96,7 +96,7 @@ impl<'a> Parameters<'a> {
         Ok(())
     }
 
-    pub(super) fn bind(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub(crate) fn bind(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         if self.slots.is_empty() {
             return Ok(plan);
         }
