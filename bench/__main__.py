@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import extraction, queries
+from . import extraction, queries, storage
 from .timing import Bench
 
 WORKLOADS = {
@@ -17,6 +17,9 @@ WORKLOADS = {
     "parquet": queries.parquet,
     "lineitem": extraction.lineitem,
     "customer": extraction.customer,
+    "upserts": storage.upserts,
+    "bulk-load": storage.bulk_load,
+    "small-appends": storage.small_appends,
 }
 POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
 

@@ -129,7 +129,7 @@ def test_cancel_stops_the_source(client, postgres):
 
     info = client.get_flight_info(command("CommandStatementQuery", field(1, b"FROM pg.slow")))
     with ThreadPoolExecutor() as pool:
-        reading = pool.submit(lambda: client.do_get(info.endpoints[0].ticket).read_all())
+        reading = pool.submit(lambda: client.do_get(info.endpoints[0].ticket).read_chunk())
         wait_for_sleepers(1)
         list(client.do_action(("CancelFlightInfo", field(1, info.serialize()))))
         with pytest.raises(flight.FlightCancelledError):

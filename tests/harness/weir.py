@@ -66,10 +66,14 @@ def role(project: Path, name: str, env: dict[str, str]) -> Iterator[Weir]:
 
 
 @contextmanager
-def serve(project: Path, *, split: bool = False) -> Iterator[Weir]:
+def serve(project: Path, *, split: bool = False, env: dict[str, str] | None = None) -> Iterator[Weir]:
     """One process, or one for each service."""
-    roles = {"connector-worker": "WORKERS", "planner": "PLANNER", "gateway": ""} if split else {"all": ""}
-    env, pids = {"WEIR_CLUSTER__SECRET": "between-services"}, []
+    roles = (
+        {"connector-worker": "WORKERS", "storage": "STORAGE", "planner": "PLANNER", "gateway": ""}
+        if split
+        else {"all": ""}
+    )
+    env, pids = {"WEIR_CLUSTER__SECRET": "between-services", **(env or {})}, []
     with ExitStack() as stack:
         for name, setting in roles.items():
             weir = stack.enter_context(role(project, name, env))

@@ -9,4 +9,5 @@ mod pushdown;
 mod queries;
 mod random_queries;
 mod rest;
+mod storage;
 mod support;

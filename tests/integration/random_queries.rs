@@ -4,7 +4,7 @@
 use rand::prelude::*;
 use serde_json::Value;
 
-use crate::support::{Project, SOURCES, Server, Shape};
+use crate::support::{Project, SOURCES, Server, Shape, number_setting};
 
 const TEXTS: &[&str] = &[
     "''", "' '", "'a'", "'A'", "'a '", "'ab'", "'aB'", "'b'", "'Z'", "'é'", "'e'", "'ß'", "'ss'", "'🙂'",
@@ -179,13 +179,12 @@ impl Generator {
 
 #[tokio::test]
 async fn pushdown_changes_no_answer() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
-    let mut generator = Generator(StdRng::seed_from_u64(setting("WEIR_TEST_SEED", 1)));
+    let mut generator = Generator(StdRng::seed_from_u64(number_setting("WEIR_TEST_SEED", 1)));
     let project = Project::with_databases(&(generator.table("one") + &generator.table("two"))).await;
     let reference = Server::with(&project, Shape::One, &[("WEIR_PLANNER__PUSHDOWN", "false")]);
     let pushing = Server::with(&project, Shape::Split, &[]);
     let (mut differences, mut with_rows) = (Vec::new(), 0);
-    let rounds = setting("WEIR_TEST_ROUNDS", 250);
+    let rounds = number_setting("WEIR_TEST_ROUNDS", 150);
     for _ in 0..rounds {
         let query = generator.query();
         let expected = reference

@@ -14,9 +14,14 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::binary::comparison_coercion;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::common::DFSchema;
+use datafusion::common::pruning::PrunableStatistics;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_core::{Code, types};
 
@@ -26,7 +31,6 @@ const CONCURRENT_FOOTERS: usize = 32;
 /// Enough to fetch most footers with one request.
 const FOOTER_BYTES: usize = 512 << 10;
 
-/// DataFusion's Parquet reader skips a file unopened when its partition values or statistics rule it out.
 #[derive(Debug, Clone)]
 pub struct ParquetTable {
     store: ObjectStoreUrl,
@@ -40,11 +44,20 @@ pub struct ParquetTable {
 
 impl ParquetTable {
     pub fn new(store: ObjectStoreUrl, schema: TableSchema, files: Vec<PartitionedFile>) -> Result<Self> {
-        let unknown = Statistics::new_unknown(schema.table_schema());
-        let each = files.iter().map(|file| file.statistics.as_deref().unwrap_or(&unknown));
-        let statistics = Statistics::try_merge_iter(each, schema.table_schema())?;
+        let statistics = merged(&files, &schema)?;
         let shown = (0..schema.table_schema().fields().len()).collect();
         Ok(Self { store, schema, files: files.into(), statistics, shown, _guard: None })
+    }
+
+    /// Leaves out the files that their partition values or statistics rule out.
+    fn files_for(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<PartitionedFile>> {
+        let Some(filter) = conjunction(filters.iter().cloned()).filter(|_| self.files.len() > 1) else { return Ok(self.files.to_vec()) };
+        let schema = self.schema.table_schema();
+        let filter = session.create_physical_expr(unnormalize_col(filter), &DFSchema::try_from(schema.clone())?);
+        let pruner = filter.ok().and_then(|filter| PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(filter));
+        let statistics = PrunableStatistics::new(self.files.iter().map(|file| statistics_of(file, &self.schema)).collect(), schema.clone());
+        let Some(wanted) = pruner.and_then(|pruner| pruner.prune(&statistics).ok()) else { return Ok(self.files.to_vec()) };
+        Ok(self.files.iter().zip(wanted).filter(|(_, wanted)| *wanted).map(|(file, _)| file.clone()).collect())
     }
 
     /// Shows these columns, in this order.
@@ -107,6 +120,15 @@ impl ParquetTable {
     }
 }
 
+fn statistics_of(file: &PartitionedFile, schema: &TableSchema) -> Arc<Statistics> {
+    file.statistics.clone().unwrap_or_else(|| Statistics::new_unknown(schema.table_schema()).into())
+}
+
+fn merged(files: &[PartitionedFile], schema: &TableSchema) -> Result<Statistics> {
+    let each: Vec<_> = files.iter().map(|file| statistics_of(file, schema)).collect();
+    Statistics::try_merge_iter(each.iter().map(Arc::as_ref), schema.table_schema())
+}
+
 /// Files may have columns that others lack, and narrower forms of one type.
 fn add_columns(columns: &mut Vec<(String, DataType)>, schema: &Schema) -> weir_core::Result<()> {
     for field in schema.fields() {
@@ -151,24 +173,30 @@ impl TableProvider for ParquetTable {
         Some(self.statistics.clone().project(Some(&self.shown)))
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
     async fn scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if self.files.is_empty() {
+        let files = self.files_for(session, filters)?;
+        if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
                 &self.schema(),
                 projection,
             )?)));
         }
+        let statistics = if files.len() == self.files.len() { self.statistics.clone() } else { merged(&files, &self.schema)? };
         let format = ParquetFormat::new().with_options(session.default_table_options().parquet);
-        let groups = FileGroup::new(self.files.to_vec()).split_files(session.config().target_partitions());
+        let groups = FileGroup::new(files).split_files(session.config().target_partitions());
         let config = FileScanConfigBuilder::new(self.store.clone(), format.file_source(self.schema.clone()))
             .with_file_groups(groups)
-            .with_statistics(self.statistics.clone())
+            .with_statistics(statistics)
             .with_projection_indices(Some(projection.map_or_else(
                 || self.shown.clone(),
                 |wanted| wanted.iter().map(|index| self.shown[*index]).collect(),

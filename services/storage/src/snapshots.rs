@@ -118,7 +118,11 @@ impl Warehouse {
                     ..column.clone()
                 };
             }
-            Ok(if id.with_row_ids { whole } else { whole.with_statistics(statistics.into()) })
+            let mut file = whole.with_statistics(statistics.into());
+            if let Some(statistics) = file.statistics.as_mut().filter(|_| id.with_row_ids) {
+                Arc::make_mut(statistics).column_statistics.push(ColumnStatistics::new_unknown());
+            }
+            Ok(file)
         };
         let files = snapshot.files.iter().zip(0..).map(file).collect::<Result<_>>()?;
         let schema = TableSchema::builder(in_files)

@@ -296,7 +296,12 @@ impl Incoming {
                     continue;
                 }
                 (OnMatch::Refuse, Some(row)) => {
-                    return Err(key_error("is already in the table", &self.batch, &shape.keys, *row as usize));
+                    return Err(key_error(
+                        "is already in the table",
+                        &self.batch,
+                        &shape.keys,
+                        *row as usize,
+                    ));
                 }
                 (OnMatch::Replace(given), _) => given,
             };

@@ -69,7 +69,12 @@ impl Server {
     pub(crate) fn with(project: &Project, shape: Shape, env: &[(&str, &str)]) -> Self {
         let roles: &[_] = match shape {
             Shape::One => &[("all", "")],
-            Shape::Split => &[("connector-worker", "WORKERS"), ("planner", "PLANNER"), ("gateway", "")],
+            Shape::Split => &[
+                ("connector-worker", "WORKERS"),
+                ("storage", "STORAGE"),
+                ("planner", "PLANNER"),
+                ("gateway", ""),
+            ],
         };
         let mut server = Self::unstarted();
         let mut peers = vec![("WEIR_CLUSTER__SECRET".to_owned(), "between-services".to_owned())];
@@ -125,7 +130,15 @@ impl Server {
     }
 
     pub(crate) async fn call(&self, path: &str, body: Value) -> Result<Value, Problem> {
-        let response = self.post(path).json(&body).send().await.unwrap();
+        Self::json(self.post(path).json(&body)).await
+    }
+
+    pub(crate) fn delete(&self, path: &str) -> RequestBuilder {
+        self.client.delete(format!("{}{path}", self.url))
+    }
+
+    pub(crate) async fn json(request: RequestBuilder) -> Result<Value, Problem> {
+        let response = request.send().await.unwrap();
         if response.status().is_success() {
             Ok(response.json().await.unwrap())
         } else {

@@ -1,0 +1,43 @@
+//! What a released Weir stored still opens. Each folder of `fixtures/released/` is a project that one wrote,
+//! with the statements in `made_by.sql`. A folder is never changed: a new format gets a new one.
+
+use serde_json::json;
+
+use crate::support::{Project, Server};
+
+#[tokio::test]
+async fn format_1_opens_and_takes_writes() {
+    let project = Project::empty();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/integration/fixtures/released/1/.");
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .arg(fixture)
+            .arg(project.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let server = Server::start(&project);
+    let orders = json!([[1, "EU", 9.5, "2026-01-02T03:04:05Z", ["a"]], [3, null, null, null, null]]);
+    assert_eq!(server.rows("FROM shop.orders ORDER BY id").await, orders);
+    assert_eq!(server.rows("FROM totals").await, json!([[9.5]]));
+    assert_eq!(server.rows("FROM log ORDER BY 1").await, json!([["one"], ["two"]]));
+
+    let table = server.table("shop.orders").await;
+    assert_eq!((&table["keys"], &table["partition_by"]), (&json!(["id"]), &json!(["region"])));
+    let written = server.put("shop.orders?partial=true", json!([{"id": 3, "price": 1}])).await.unwrap();
+    assert!(written["updated"] == 1 && written["version"].as_i64() > table["version"].as_i64());
+    assert_eq!(server.rows("FROM totals").await, json!([[10.5]]));
+}
+
+#[test]
+fn a_newer_catalog_is_refused() {
+    let project = Project::empty();
+    project.output(&["query", "CREATE VIEW v AS SELECT 1"]).unwrap();
+    rusqlite::Connection::open(project.path(".weir/catalog.db"))
+        .unwrap()
+        .execute_batch("INSERT INTO weir_format VALUES (999)")
+        .unwrap();
+    assert!(project.output(&["query", "FROM v"]).unwrap_err().contains("the catalog has format 999"));
+}
