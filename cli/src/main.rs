@@ -3,17 +3,22 @@
 mod check;
 mod demo;
 mod load;
+mod output;
+mod pipeline;
 mod query;
+mod refresh;
 mod remote;
 mod serve;
 mod wiring;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 use weir_core::settings::Settings;
 use weir_core::{Code, Error, Result, runtime, telemetry};
+use weir_pipeline::Executor;
 
 use crate::remote::Server;
 
@@ -48,6 +53,30 @@ impl Target {
         Settings::load(&self.project)
     }
 
+    /// Runs queries on the server, or else in this process.
+    fn executor(&self) -> Result<Arc<dyn Executor>> {
+        Ok(match self.server() {
+            Some(server) => Arc::new(server),
+            None => Arc::new(wiring::embedded(&self.settings()?)?.service),
+        })
+    }
+
+    /// A file's path below the project, if it is there. Any other is left for the planner to find in the project.
+    fn project_path(&self, file: &str) -> String {
+        let inside = || {
+            Some(
+                Path::new(file)
+                    .canonicalize()
+                    .ok()?
+                    .strip_prefix(self.project.canonicalize().ok()?)
+                    .ok()?
+                    .to_str()?
+                    .to_owned(),
+            )
+        };
+        inside().unwrap_or_else(|| file.into())
+    }
+
     fn server(&self) -> Option<Server> {
         self.server.as_ref().map(|url| Server::new(url, self.token.clone()))
     }
@@ -61,6 +90,14 @@ enum Command {
     Serve(serve::Options),
     /// Run one query
     Query(query::Options),
+    /// Run a saved .sql or .mql file
+    Exec(query::Saved),
+    /// Rebuild the outputs that their update policies say are due, children first
+    Refresh(refresh::Options),
+    /// Rebuild a script's output and those that it reads, whatever their policies
+    Update(refresh::Options),
+    /// Run a templated query once for each row
+    Pipeline(pipeline::Options),
     /// Append a file to a stored table or, with keys, upsert it
     Load(load::Options),
     /// Validate the project and try each connection
@@ -72,6 +109,10 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Demo(addresses) => demo::run(&target.project, addresses).await,
         Command::Serve(options) => serve::run(target.settings()?, options).await,
         Command::Query(options) => query::run(target, options).await,
+        Command::Exec(options) => query::exec(target, options).await,
+        Command::Refresh(options) => refresh::run(target, options, false).await,
+        Command::Update(options) => refresh::run(target, options, true).await,
+        Command::Pipeline(options) => pipeline::run(target, options).await,
         Command::Load(options) => load::run(target, options).await,
         Command::Check => check::run(target).await,
     }

@@ -4,10 +4,13 @@ use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use weir_core::connectors::Connection;
 use weir_core::planner::Query;
-use weir_core::{Code, Error, Result, Rows};
+use weir_core::{Code, Error, Params, Result, Rows};
+use weir_formats::Format;
+use weir_formats::write::{Numbers, encode};
+use weir_pipeline::Executor;
 
 pub(crate) struct Server {
     url: String,
@@ -46,13 +49,23 @@ impl Server {
     pub(crate) async fn json(request: RequestBuilder) -> Result<Value> {
         Self::send(request).await?.json().await.map_err(unreachable)
     }
+}
+
+#[async_trait::async_trait]
+impl Executor for Server {
+    async fn connections(&self) -> Result<Vec<Connection>> {
+        let mut catalog = Self::json(self.request(Method::GET, "/v1/catalog")).await?;
+        serde_json::from_value(catalog["connections"].take()).map_err(crate::io_failure)
+    }
 
     /// Fetches Arrow, so that the output is written by the same code as an embedded query's.
-    pub(crate) async fn query(&self, query: &Query, params: &RawValue) -> Result<Rows> {
+    async fn execute(&self, query: Query) -> Result<Rows> {
         let timeout = query.timeout.map(|timeout| humantime::format_duration(timeout).to_string());
         let (text, language, timeout) = (json!(query.text), json!(query.language), json!(timeout));
-        let body =
-            format!(r#"{{"query":{text},"language":{language},"params":{params},"timeout":{timeout}}}"#);
+        let (file, params) = (json!(query.file), params_json(&query.params).await?);
+        let body = format!(
+            r#"{{"query":{text},"file":{file},"language":{language},"params":{params},"timeout":{timeout}}}"#
+        );
         let request =
             self.request(Method::POST, "/v1/query?format=arrow").header("content-type", "application/json");
         let mut chunks = Self::send(request.body(body)).await?.bytes_stream().map_err(unreachable);
@@ -71,6 +84,12 @@ impl Server {
         let rest = chunks.map_ok(move |chunk| stream::iter(decode(&mut decoder, chunk.into()))).try_flatten();
         Ok(Rows::new(schema, stream::iter(first).chain(rest)))
     }
+}
+
+async fn params_json(params: &Params) -> Result<String> {
+    let object: Vec<_> =
+        encode(params.to_row()?.into(), Format::Ndjson, Numbers::Number).try_collect().await?;
+    String::from_utf8(object.concat()).map_err(crate::io_failure)
 }
 
 fn decode(decoder: &mut StreamDecoder, mut chunk: Buffer) -> Vec<Result<arrow::array::RecordBatch>> {

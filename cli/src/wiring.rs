@@ -10,7 +10,7 @@ use weir_core::Result;
 use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 use weir_engine::Engine;
-use weir_planner::QueryPlanner;
+use weir_planner::{QueryPlanner, system_clock};
 use weir_rpc::{
     ConnectorsClient, ConnectorsServer, Peer, PlannerClient, PlannerServer, Service, StorageClient,
     StorageServer,
@@ -36,8 +36,13 @@ pub(crate) fn embedded(settings: &Settings) -> Result<Wired<dyn Planner>> {
     let (engine, catalog) = basics(settings)?;
     let worker = Arc::new(Worker::new(settings, engine.clone())?);
     let storage = Arc::new(ParquetStorage::new(settings, engine.clone(), catalog.clone())?);
-    let planner = Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone()));
-    Ok(Wired { service: planner, chores: async move { storage.keep_house().await }.boxed() })
+    let planner =
+        Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone(), system_clock()));
+    let service = planner.clone();
+    Ok(Wired {
+        service,
+        chores: async move { tokio::try_join!(storage.keep_house(), planner.schedule()).map(drop) }.boxed(),
+    })
 }
 
 pub(crate) fn gateway(settings: &Settings) -> Result<Wired<dyn Planner>> {
@@ -54,9 +59,11 @@ pub(crate) fn planner(settings: &Settings) -> Result<Wired<dyn Service>> {
         Arc::new(ConnectorsClient(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?));
     let storage =
         Arc::new(StorageClient(Peer::new("storage", settings.cluster.storage.as_deref(), settings)?));
-    without_chores(Arc::new(PlannerServer(Arc::new(QueryPlanner::new(
-        settings, engine, catalog, workers, storage,
-    )))))
+    let planner = Arc::new(QueryPlanner::new(settings, engine, catalog, workers, storage, system_clock()));
+    Ok(Wired {
+        service: Arc::new(PlannerServer(planner.clone())),
+        chores: async move { planner.schedule().await }.boxed(),
+    })
 }
 
 pub(crate) fn worker(settings: &Settings) -> Result<Wired<dyn Service>> {

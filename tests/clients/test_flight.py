@@ -71,6 +71,14 @@ def test_prepared_statements(cursor):
     assert cursor.adbc_execute_schema("SELECT * FROM db.b").names == ["id", "tag"]
 
 
+def test_a_header_picks_the_language(server):
+    options = {"adbc.flight.sql.rpc.call_header.weir-language": "mql"}
+    with adbc.connect(f"grpc://{server.flight}", options, autocommit=True) as opened, opened.cursor() as cursor:
+        script = "SELECT tag FROM @db(SELECT * FROM b WHERE id > @low) b JOIN @pg(SELECT @id AS id) p USING (id)"
+        assert rows(cursor, script, [2, 3]) == [("y",)]
+        assert rows(cursor, "@output(from_flight, DROP) @db(SELECT * FROM a)") == [(3,)]
+
+
 def test_a_statement_runs_even_if_its_result_is_not_read(connection):
     with connection.cursor() as cursor:
         cursor.execute("CREATE VIEW unread AS SELECT 1")

@@ -9,5 +9,6 @@ mod pushdown;
 mod queries;
 mod random_queries;
 mod rest;
+mod scripts;
 mod storage;
 mod support;

@@ -4,6 +4,7 @@ mod files;
 mod locks;
 mod migrations;
 mod objects;
+mod scripts;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use weir_core::{Code, Error, Result};
 pub use crate::files::FileEntry;
 pub use crate::locks::Lock;
 pub use crate::objects::{Commit, Content, Object, TEMPORARY};
+pub use crate::scripts::Run;
 
 enum Location {
     Embedded(PathBuf),

@@ -25,10 +25,7 @@ impl Catalog {
     }
 
     pub async fn lock(&self, name: &str) -> Result<Lock> {
-        // FNV-1a, which unlike the standard hasher is the same in every build.
-        let key = name.bytes().fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        });
+        let key = weir_core::stable_hash(name);
         let queue = {
             let mut queues = self.lock_queues.lock();
             queues.retain(|_, queue| queue.strong_count() > 0);

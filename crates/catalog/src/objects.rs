@@ -79,6 +79,7 @@ pub struct Commit {
     pub new: Option<Object>,
     pub added: Vec<FileEntry>,
     pub removed: Vec<String>,
+    pub note: Option<(String, String)>,
 }
 
 fn object(row: &AnyRow) -> Result<Object> {
@@ -138,6 +139,9 @@ impl Catalog {
         let new = commit.new.clone().map(|new| Object { version, commit: new_id(), ..new });
         if let Some(new) = &new {
             insert(&mut transaction, new).await?;
+        }
+        if let Some(note) = &commit.note {
+            crate::scripts::put_note(&mut transaction, note).await?;
         }
         files::record(&mut transaction, &commit, version, now()).await.map_err(failed)?;
         transaction.commit().await.map_err(failed)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::names::{Name, TableName};
 use crate::{Result, Rows, types};
@@ -21,9 +21,26 @@ pub trait Connectors: Send + Sync {
 
     /// The fragment's rows, in no promised order.
     async fn scan(&self, fragment: Fragment) -> Result<Rows>;
+
+    /// The columns of a query that a user wrote in the source's own dialect.
+    async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef>;
+
+    /// Writes all of the rows or none, and returns their number.
+    async fn write(&self, output: Output, rows: Rows) -> Result<u64>;
 }
 
-#[derive(Debug, Clone)]
+/// A table of a writable source. It is made if it does not exist.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Output {
+    pub connection: String,
+    pub schema: Option<Name>,
+    pub name: Name,
+    pub replace: bool,
+    /// A row replaces the one that has its values in these columns.
+    pub keys: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Connection {
     pub name: String,
     pub kind: String,
@@ -56,18 +73,18 @@ impl Dialect {
         }
     }
 
+    /// For a kind of connection, as the catalog names it.
+    pub fn of_kind(kind: &str) -> Self {
+        [Self::Postgres, Self::MySql, Self::Sqlite]
+            .into_iter()
+            .find(|dialect| dialect.name() == kind)
+            .unwrap_or(Self::Weir)
+    }
+
     pub fn quote_name(self, name: &str) -> String {
         match self {
             Self::MySql => format!("`{}`", name.replace('`', "``")),
             _ => format!("\"{}\"", name.replace('"', "\"\"")),
-        }
-    }
-
-    /// The one writer of text literals. It relies on the session settings that each connector makes.
-    pub fn quote_text(self, text: &str) -> String {
-        match self {
-            Self::MySql => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
-            _ => format!("'{}'", text.replace('\'', "''")),
         }
     }
 }
@@ -162,6 +179,8 @@ pub struct Fragment {
     pub schema: SchemaRef,
     /// Set when `sql` only filters and projects one table, so that it can be read in ranges.
     pub ranges: Option<Ranges>,
+    /// Set when a user wrote `sql`, and not the planner.
+    pub native: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -2,6 +2,7 @@
 
 pub mod connectors;
 mod error;
+pub mod literal;
 pub mod names;
 mod params;
 pub mod planner;
@@ -14,4 +15,10 @@ pub mod types;
 
 pub use error::{Code, Error, Result, Span};
 pub use params::Params;
-pub use rows::{BATCH_ROWS, Rows};
+pub use rows::{BATCH_ROWS, Rows, size_of};
+
+/// FNV-1a, which unlike the standard hasher is the same in every build.
+pub fn stable_hash(text: &str) -> u64 {
+    text.bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}

@@ -58,6 +58,7 @@ pub struct Load {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Request {
+    Connections,
     Tables,
     Registrable,
     Table(Vec<Name>, Action),
@@ -74,6 +75,8 @@ pub enum Request {
 pub struct Query {
     pub caller: Caller,
     pub text: String,
+    /// The project file that the text is from. Without a text, it is the saved query to run.
+    pub file: Option<String>,
     pub language: Language,
     pub params: Params,
     /// Lowers `limits.query_timeout` for this query.
@@ -91,15 +94,26 @@ impl Query {
 pub enum Language {
     #[default]
     Sql,
-    /// The JSON of a select, load or pivot call.
+    Mql,
+    /// The JSON of a select, load, pivot or refresh call.
     #[serde(rename = "table-call")]
     TableCall,
 }
 
 impl Language {
+    /// By a file's extension.
+    pub fn of_file(path: &str) -> Result<Self> {
+        let known = path
+            .rsplit_once('.')
+            .and_then(|(_, extension)| extension.parse().ok())
+            .filter(|language| *language != Self::TableCall);
+        known.ok_or_else(|| Code::BadRequest.error(format!("{path} is not a .sql or .mql file")))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sql => "sql",
+            Self::Mql => "mql",
             Self::TableCall => "table-call",
         }
     }
@@ -111,10 +125,22 @@ impl std::str::FromStr for Language {
     fn from_str(name: &str) -> Result<Self> {
         match name.to_lowercase().as_str() {
             "sql" => Ok(Self::Sql),
+            "mql" => Ok(Self::Mql),
             "table-call" => Ok(Self::TableCall),
-            _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql")),
+            _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql or mql")),
         }
     }
+}
+
+/// Rebuilds a script's output, and first those that it reads. Its rows say what became of each script.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Refresh {
+    #[serde(alias = "script", alias = "path")]
+    pub file: String,
+    /// Whatever the policies say.
+    pub force: bool,
+    pub dry_run: bool,
 }
 
 pub struct Description {

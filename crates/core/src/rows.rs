@@ -74,3 +74,14 @@ impl From<Rows> for SendableRecordBatchStream {
         Box::pin(RecordBatchStreamAdapter::new(rows.schema, rows.batches.map_err(Into::into)))
     }
 }
+
+/// What a batch's rows take, which for a slice is less than its buffers hold.
+pub fn size_of(batch: &RecordBatch) -> usize {
+    batch
+        .columns()
+        .iter()
+        .map(|column| {
+            column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
+        })
+        .sum()
+}

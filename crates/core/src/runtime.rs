@@ -84,20 +84,21 @@ where
     T: Send + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    stream_of(|output| TASKS.spawn_on(producer(output), COMPUTE.handle()))
+    stream_of(ITEMS_AHEAD, |output| TASKS.spawn_on(producer(output), COMPUTE.handle()))
 }
 
 /// [`produce`] for a producer that blocks. It learns of a dropped stream at its next send.
 pub fn produce_blocking<T: Send + 'static>(
     producer: impl FnOnce(Output<T>) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    stream_of(|output| COMPUTE.spawn_blocking(|| producer(output)))
+    stream_of(ITEMS_AHEAD, |output| COMPUTE.spawn_blocking(|| producer(output)))
 }
 
 fn stream_of<T: Send + 'static>(
+    ahead: usize,
     start: impl FnOnce(Output<T>) -> JoinHandle<Result<()>>,
 ) -> BoxStream<'static, Result<T>> {
-    let (sender, mut receiver) = mpsc::channel(ITEMS_AHEAD);
+    let (sender, mut receiver) = mpsc::channel(ahead);
     let task = AbortOnDropHandle::new(start(Output(sender)));
     Box::pin(async_stream::try_stream! {
         while let Some(item) = receiver.recv().await {
@@ -111,13 +112,22 @@ fn stream_of<T: Send + 'static>(
 pub fn offload<T: Send + 'static>(
     stream: impl Stream<Item = Result<T>> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    produce(|output| async move {
+    prefetch(stream, ITEMS_AHEAD)
+}
+
+/// Starts `stream` now, and lets it run up to `ahead` items before its reader.
+pub fn prefetch<T: Send + 'static>(
+    stream: impl Stream<Item = Result<T>> + Send + 'static,
+    ahead: usize,
+) -> BoxStream<'static, Result<T>> {
+    let forward = async move |output: Output<T>| {
         let mut stream = std::pin::pin!(stream);
         while let Some(item) = stream.next().await {
             output.send(item?).await?;
         }
         Ok(())
-    })
+    };
+    stream_of(ahead, |output| TASKS.spawn_on(forward(output), COMPUTE.handle()))
 }
 
 /// Runs `work` to its end, even if the caller stops waiting.

@@ -51,6 +51,8 @@ pub struct Limits {
     pub memory: ByteSize,
     #[serde(with = "humantime_serde")]
     pub query_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub build_timeout: Duration,
 }
 
 impl Default for Limits {
@@ -60,6 +62,7 @@ impl Default for Limits {
             upload_size: ByteSize(100 << 30),
             memory: ByteSize(machine_memory().unwrap_or(8 << 30) / 2),
             query_timeout: Duration::from_secs(600),
+            build_timeout: Duration::from_secs(6 * 3600),
         }
     }
 }
@@ -69,11 +72,13 @@ impl Default for Limits {
 pub struct Planner {
     #[serde(deserialize_with = "parsed")]
     pub pushdown: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub scheduler: bool,
 }
 
 impl Default for Planner {
     fn default() -> Self {
-        Self { pushdown: true }
+        Self { pushdown: true, scheduler: true }
     }
 }
 

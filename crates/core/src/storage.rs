@@ -133,6 +133,8 @@ pub struct Write {
     pub layout: Layout,
     /// When a temporary table ends, in seconds since 1970.
     pub expires: Option<i64>,
+    /// A key and a text for the catalog, which are committed together with the rows.
+    pub note: Option<(String, String)>,
 }
 
 /// What a write asks of its table. What is left out stays as the table has it.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::common::pruning::PrunableStatistics;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, transform_schema_to_view};
@@ -14,14 +16,12 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::binary::comparison_coercion;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::common::DFSchema;
-use datafusion::common::pruning::PrunableStatistics;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_core::{Code, types};
 
@@ -51,13 +51,29 @@ impl ParquetTable {
 
     /// Leaves out the files that their partition values or statistics rule out.
     fn files_for(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<PartitionedFile>> {
-        let Some(filter) = conjunction(filters.iter().cloned()).filter(|_| self.files.len() > 1) else { return Ok(self.files.to_vec()) };
+        let Some(filter) = conjunction(filters.iter().cloned()).filter(|_| self.files.len() > 1) else {
+            return Ok(self.files.to_vec());
+        };
         let schema = self.schema.table_schema();
-        let filter = session.create_physical_expr(unnormalize_col(filter), &DFSchema::try_from(schema.clone())?);
-        let pruner = filter.ok().and_then(|filter| PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(filter));
-        let statistics = PrunableStatistics::new(self.files.iter().map(|file| statistics_of(file, &self.schema)).collect(), schema.clone());
-        let Some(wanted) = pruner.and_then(|pruner| pruner.prune(&statistics).ok()) else { return Ok(self.files.to_vec()) };
-        Ok(self.files.iter().zip(wanted).filter(|(_, wanted)| *wanted).map(|(file, _)| file.clone()).collect())
+        let filter =
+            session.create_physical_expr(unnormalize_col(filter), &DFSchema::try_from(schema.clone())?);
+        let pruner = filter
+            .ok()
+            .and_then(|filter| PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(filter));
+        let statistics = PrunableStatistics::new(
+            self.files.iter().map(|file| statistics_of(file, &self.schema)).collect(),
+            schema.clone(),
+        );
+        let Some(wanted) = pruner.and_then(|pruner| pruner.prune(&statistics).ok()) else {
+            return Ok(self.files.to_vec());
+        };
+        Ok(self
+            .files
+            .iter()
+            .zip(wanted)
+            .filter(|(_, wanted)| *wanted)
+            .map(|(file, _)| file.clone())
+            .collect())
     }
 
     /// Shows these columns, in this order.
@@ -191,7 +207,11 @@ impl TableProvider for ParquetTable {
                 projection,
             )?)));
         }
-        let statistics = if files.len() == self.files.len() { self.statistics.clone() } else { merged(&files, &self.schema)? };
+        let statistics = if files.len() == self.files.len() {
+            self.statistics.clone()
+        } else {
+            merged(&files, &self.schema)?
+        };
         let format = ParquetFormat::new().with_options(session.default_table_options().parquet);
         let groups = FileGroup::new(files).split_files(session.config().target_partitions());
         let config = FileScanConfigBuilder::new(self.store.clone(), format.file_source(self.schema.clone()))

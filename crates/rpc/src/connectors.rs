@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::connectors::{
-    Column, Connection, Connectors, Dialect, Fragment, Lookup, Ranges, Table, TableKind,
+    Column, Connection, Connectors, Dialect, Fragment, Lookup, Output, Ranges, Table, TableKind,
 };
 use weir_core::names::{Name, TableName};
 use weir_core::planner::TableListing;
@@ -55,6 +55,17 @@ impl Connectors for ConnectorsClient {
         )
     }
 
+    async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef> {
+        let query = proto::Fragment { connection: connection.into(), sql: sql.into(), ..Default::default() };
+        schema_from_bytes(self.call::<proto::Fragment>(Call::Describe(query)).await?.schema)
+    }
+
+    async fn write(&self, output: Output, rows: Rows) -> Result<u64> {
+        wire::json_in(
+            self.0.upload(proto::ConnectorsUpload { write: Some(wire::json_out(&output)?) }, rows).await?,
+        )
+    }
+
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
         let schema = fragment.schema.clone();
         Ok(self.0.stream(proto::ConnectorsStream { scan: Some(fragment_out(fragment)?) }).await?.cast(schema))
@@ -67,6 +78,11 @@ pub struct ConnectorsServer(pub Arc<dyn Connectors>);
 impl Service for ConnectorsServer {
     async fn stream(&self, call: Bytes) -> Result<Rows> {
         self.0.scan(fragment_in(wire::decode::<proto::ConnectorsStream>(call)?.scan)?).await
+    }
+
+    async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>> {
+        let output = wire::json_in(required(wire::decode::<proto::ConnectorsUpload>(call)?.write)?)?;
+        Ok(wire::json_out(&self.0.write(output, rows).await?)?.encode_to_vec())
     }
 
     async fn call(&self, call: Bytes) -> Result<Vec<u8>> {
@@ -83,6 +99,10 @@ impl Service for ConnectorsServer {
                     self.0.tables(&connection).await?.into_iter().map(entry).collect::<Result<_>>()?;
                 proto::Tables { tables }.encode_to_vec()
             }
+            Call::Describe(query) => {
+                let schema = self.0.describe_native(&query.connection, &query.sql).await?;
+                proto::Fragment { schema: schema_bytes(&schema)?, ..Default::default() }.encode_to_vec()
+            }
             Call::Table(request) => {
                 let (schema, name) = (request.schema.map(name_in), name_in(required(request.name)?));
                 table_out(self.0.table(&request.connection, schema.as_ref(), &name).await?)?.encode_to_vec()
@@ -92,22 +112,22 @@ impl Service for ConnectorsServer {
 }
 
 pub(crate) fn fragment_out(
-    Fragment { connection, sql, schema, ranges }: Fragment,
+    Fragment { connection, sql, schema, ranges, native }: Fragment,
 ) -> Result<proto::Fragment> {
     let ranges = ranges.map(|Ranges { table, sql_before_condition, estimated_rows }| {
         proto::fragment::Ranges { table, sql_before_condition, estimated_rows }
     });
-    Ok(proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges })
+    Ok(proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges, native })
 }
 
 pub(crate) fn fragment_in(fragment: Option<proto::Fragment>) -> Result<Fragment> {
-    let proto::Fragment { connection, sql, schema, ranges } = required(fragment)?;
+    let proto::Fragment { connection, sql, schema, ranges, native } = required(fragment)?;
     let ranges = ranges.map(|ranges| Ranges {
         table: ranges.table,
         sql_before_condition: ranges.sql_before_condition,
         estimated_rows: ranges.estimated_rows,
     });
-    Ok(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges })
+    Ok(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges, native })
 }
 
 pub(crate) fn table_out(table: Table) -> Result<proto::Table> {

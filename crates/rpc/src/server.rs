@@ -29,9 +29,7 @@ pub trait Service: Send + Sync + 'static {
     async fn call(&self, call: Bytes) -> Result<Vec<u8>>;
     async fn stream(&self, call: Bytes) -> Result<Rows>;
 
-    async fn upload(&self, _call: Bytes, _rows: Rows) -> Result<Vec<u8>> {
-        Err(Code::NotImplemented.error("this service takes no rows"))
-    }
+    async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>>;
 }
 
 pub async fn serve(service: Arc<dyn Service>, listener: TcpListener, settings: &Settings) -> Result<()> {

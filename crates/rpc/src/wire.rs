@@ -47,6 +47,7 @@ pub fn query_out(query: Query) -> Result<proto::Query> {
     Ok(proto::Query {
         caller: Some(json_out(&query.caller)?),
         text: query.text,
+        file: query.file,
         language: query.language.name().into(),
         params: if row.num_columns() == 0 { Bytes::new() } else { batches_out(&row.schema(), &[row])? },
         timeout_ms: query.timeout.map(|timeout| timeout.as_millis() as u64),
@@ -57,6 +58,7 @@ pub fn query_in(query: proto::Query) -> Result<Query> {
     Ok(Query {
         caller: json_in(required(query.caller)?)?,
         text: query.text,
+        file: query.file,
         language: query.language.parse()?,
         params: if query.params.is_empty() {
             Params::default()

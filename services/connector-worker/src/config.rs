@@ -18,7 +18,12 @@ use weir_formats::read;
 pub(crate) struct Config {
     #[serde(skip)]
     pub(crate) name: String,
+    /// As it was written, it may also be an ADO string.
+    #[serde(alias = "connection_string")]
     pub(crate) url: String,
+    provider: Option<String>,
+    #[serde(default)]
+    pub(crate) writable: bool,
     #[serde(default = "default_max_connections")]
     pub(crate) max_connections: std::num::NonZeroU16,
     #[serde(default = "default_connect_timeout", with = "humantime_serde")]
@@ -60,9 +65,11 @@ pub(crate) fn load(project: &Path) -> Result<Vec<(String, Result<Config>)>> {
     let text = read_optional(&project.join(CONNECTIONS_FILE))?.filter(|text| !text.trim().is_empty());
     let json = serde_json::from_str(text.as_deref().unwrap_or("{}"))
         .map_err(|e| invalid(e).within(CONNECTIONS_FILE))?;
-    let Value::Object(entries) = json else {
+    let Value::Object(mut entries) = json else {
         return Err(invalid(format!("{CONNECTIONS_FILE} must hold an object of connections by name")));
     };
+    // A file that was written for xdb-query names its warehouse, whose place the built-in connection takes.
+    entries.shift_remove(HOME_ALIAS);
     let reserved =
         |name: &&String| [HOME_CONNECTION, HOME_ALIAS, INFORMATION_SCHEMA].contains(&&*name.to_lowercase());
     if let Some(name) = entries.keys().find(reserved) {
@@ -72,7 +79,7 @@ pub(crate) fn load(project: &Path) -> Result<Vec<(String, Result<Config>)>> {
 }
 
 /// Options of the public format that no connector reads.
-const OTHER_OPTIONS: [&str; 2] = ["writable", "cache_ttl"];
+const OTHER_OPTIONS: [&str; 1] = ["cache_ttl"];
 
 fn parse(name: String, entry: Value) -> Result<Config> {
     let options = match entry {
@@ -83,7 +90,10 @@ fn parse(name: String, entry: Value) -> Result<Config> {
     if let Some(option) = config.unknown.keys().find(|option| !OTHER_OPTIONS.contains(&option.as_str())) {
         return Err(invalid(format!("unknown option {option}")));
     }
-    Ok(Config { name, url: expand(&config.url, escape_password)?, ..config })
+    let is_ado = |text: &str| text.split("://").next().is_some_and(|start| start.contains('='));
+    let url = if is_ado(&config.url) { config.url.clone() } else { expand(&config.url, escape_password)? };
+    let url = if is_ado(&url) { crate::ado::to_url(&url, config.provider.as_deref())? } else { url };
+    Ok(Config { name, url, ..config })
 }
 
 /// A password from the environment may hold any character.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use weir_core::connectors::{Fragment, Table, TableKind};
-use weir_core::{Result, Rows};
+use weir_core::connectors::{Column, Fragment, Output, Table, TableKind};
+use weir_core::{Code, Result, Rows};
 use weir_engine::Engine;
 
 /// Opening one does no I/O, so a source that is down at the start works once it is up.
@@ -17,6 +17,17 @@ pub(crate) trait Connector: Send + Sync {
     async fn describe(&self, schema: Option<&str>, name: &str) -> Result<Option<Table>>;
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows>;
+
+    /// Also proves that the text is one statement.
+    async fn describe_native(&self, _sql: &str) -> Result<Vec<Column>> {
+        Err(Code::Unsupported.error("it has no SQL of its own"))
+    }
+
+    async fn write(&self, _output: &Output, _existing: Option<&Table>, _rows: Rows) -> Result<u64> {
+        Err(Code::ReadOnly
+            .error("files can't be written")
+            .with_hint("write to a stored table, which is Parquet too"))
+    }
 }
 
 pub(crate) struct Listed {

@@ -1,10 +1,12 @@
 //! Reads databases and files. The only service that sees their passwords.
 
+mod ado;
 mod config;
 mod connector;
 mod decode;
 mod files;
 mod mysql;
+mod output;
 mod pool;
 mod postgres;
 mod sqlite;
@@ -12,11 +14,12 @@ mod sqlite;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use weir_core::connectors::{Connection, Connectors, Fragment, Table, TableKind};
-use weir_core::names::{Name, TableName};
+use weir_core::connectors::{Connection, Connectors, Fragment, Output, Table, TableKind};
+use weir_core::names::{Name, TableName, number_repeats};
 use weir_core::settings::Settings;
-use weir_core::{Code, Error, Result, Rows};
+use weir_core::{Code, Error, Result, Rows, types};
 use weir_engine::Engine;
 
 use crate::config::Config;
@@ -42,6 +45,7 @@ fn connect(config: &Config, context: &Context) -> Source {
 pub struct Worker {
     /// A connection that is set up wrongly fails only the queries that read it.
     sources: BTreeMap<String, Source>,
+    writable: Vec<String>,
 }
 
 impl Worker {
@@ -50,7 +54,13 @@ impl Worker {
         let open = |(name, config): (String, Result<Config>)| {
             (name, config.map_or_else(|error| ("unknown", Err(error)), |config| connect(&config, &context)))
         };
-        Ok(Self { sources: config::load(&settings.project)?.into_iter().map(open).collect() })
+        let configs = config::load(&settings.project)?;
+        let writable = configs
+            .iter()
+            .flat_map(|(_, config)| config)
+            .filter(|config| config.writable)
+            .map(|config| config.name.clone());
+        Ok(Self { writable: writable.collect(), sources: configs.into_iter().map(open).collect() })
     }
 
     fn connector(&self, name: &str) -> Result<Arc<dyn Connector>> {
@@ -109,6 +119,37 @@ impl Connectors for Worker {
         let in_connection = in_connection(&fragment.connection);
         let rows = self.connector(&fragment.connection)?.scan(fragment).await.map_err(&in_connection)?;
         Ok(rows.map_err(in_connection))
+    }
+
+    async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef> {
+        let columns =
+            self.connector(connection)?.describe_native(sql).await.map_err(in_connection(connection))?;
+        if columns.is_empty() {
+            return Err(in_connection(connection)(
+                Code::ReadOnly.error("a fragment must be a query that returns rows"),
+            ));
+        }
+        let names = number_repeats(columns.iter().map(|column| column.name.clone()).collect());
+        Ok(types::schema_of(names.into_iter().zip(columns.into_iter().map(|column| column.data_type))))
+    }
+
+    async fn write(&self, output: Output, rows: Rows) -> Result<u64> {
+        let Output { connection, schema, name, .. } = &output;
+        let connector = self.connector(connection)?;
+        if !self.writable.contains(connection) {
+            let error = Code::ReadOnly.error(format!("connection {connection} is read-only"));
+            return Err(error.with_hint("set \"writable\": true for it in connections.json"));
+        }
+        let existing = match self.table(connection, schema.as_ref(), name).await {
+            Err(error) if error.code == Code::UnknownTable => None,
+            found => Some(found?),
+        };
+        // An error of the rows is about where they come from.
+        let failure = Arc::new(parking_lot::Mutex::new(None));
+        let seen = failure.clone();
+        let rows = rows.map_err(move |error| seen.lock().insert(error).clone());
+        let written = connector.write(&output, existing.as_ref(), rows).await;
+        written.map_err(|error| failure.lock().take().unwrap_or_else(|| in_connection(connection)(error)))
     }
 }
 

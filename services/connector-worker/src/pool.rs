@@ -94,6 +94,13 @@ impl<S: Server> Lease<S> {
         &mut self.session.as_mut().expect("a lease has its session until it ends").connection
     }
 
+    /// Closes a connection whose session is no longer as the pool made it.
+    pub(crate) fn discard(mut self) {
+        if let Some(session) = self.session.take() {
+            runtime::clean_up(async move { drop(session.connection.close().await) });
+        }
+    }
+
     /// Gives back a connection that has read all its results and is in no transaction.
     pub(crate) fn release(mut self) {
         self.pool.idle.lock().extend(self.session.take().map(|session| (session, Instant::now())));
@@ -125,6 +132,12 @@ pub(crate) fn failure(error: sqlx::Error) -> Error {
         sqlx::Error::Database(error) if error.code().is_some_and(|state| state.starts_with("22")) => {
             Code::InvalidValue.error(error.message())
         }
+        sqlx::Error::Database(error) if error.is_unique_violation() => {
+            Code::DuplicateKey.error(error.message())
+        }
+        sqlx::Error::Database(error) if error.code().is_some_and(|state| state.starts_with("23")) => {
+            Code::InvalidValue.error(error.message())
+        }
         sqlx::Error::Database(error) => Code::SourceError.error(error.message()),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             Code::SourceUnavailable.error("the server closed the connection")
@@ -132,6 +145,22 @@ pub(crate) fn failure(error: sqlx::Error) -> Error {
         sqlx::Error::Io(error) => Code::SourceUnavailable.error(error),
         other => Code::SourceError.error(other),
     }
+}
+
+/// For a text that a user wrote, in which a fault is the caller's and not the source's.
+pub(crate) fn native_failure(error: sqlx::Error) -> Error {
+    match &error {
+        sqlx::Error::Database(refusal) if refusal.code().is_some_and(|state| state == "25006") => {
+            Code::ReadOnly.error(refusal.message())
+        }
+        sqlx::Error::Database(refusal) => Code::InvalidQuery.error(refusal.message()),
+        _ => failure(error),
+    }
+}
+
+/// A comment that keeps a text out of sqlx's cache of statements, whose types may be out of date.
+pub(crate) fn uncached(sql: &str) -> sqlx::SqlStr {
+    sqlx::SqlSafeStr::into_sql_str(sqlx::AssertSqlSafe(format!("/* {} */ {sql}", uuid::Uuid::new_v4())))
 }
 
 /// The driver's own message may quote part of the URL.

@@ -14,7 +14,9 @@ use weir_formats::write::Numbers;
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct QueryRequest {
-    query: String,
+    query: Option<String>,
+    /// A saved query to run instead or, with `query`, the file that it stands for.
+    file: Option<String>,
     language: Option<String>,
     params: Option<Box<RawValue>>,
     pub(crate) numbers: Option<Numbers>,
@@ -26,7 +28,7 @@ impl QueryRequest {
     pub(crate) fn from_sql(text: &[u8]) -> Result<Self> {
         let query = str::from_utf8(text)
             .map_err(|error| Code::BadRequest.error(format!("the query is not UTF-8: {error}")))?;
-        Ok(Self { query: query.into(), ..Self::default() })
+        Ok(Self { query: Some(query.into()), ..Self::default() })
     }
 
     /// The body of select, load or pivot. `wrap` makes the call from what is not about every query.
@@ -37,7 +39,8 @@ impl QueryRequest {
         let timeout = from_json::<humantime_serde::Serde<Option<Duration>>>(take("timeout"))?.into_inner();
         let options = serde_json::to_value(fields).map_err(|error| Code::BadRequest.error(error))?;
         Ok(Self {
-            query: wrap(options).to_string(),
+            query: Some(wrap(options).to_string()),
+            file: None,
             language: Some(Language::TableCall.name().into()),
             params,
             numbers,
@@ -46,9 +49,13 @@ impl QueryRequest {
     }
 
     pub(crate) fn into_query(self, caller: Caller) -> Result<Query> {
+        if self.query.is_none() && self.file.is_none() {
+            return Err(Code::BadRequest.error("the request needs a query, or the file of a saved one"));
+        }
         Ok(Query {
             caller,
-            text: self.query,
+            text: self.query.unwrap_or_default(),
+            file: self.file,
             language: self.language.as_deref().map(str::parse).transpose()?.unwrap_or_default(),
             params: self.params.as_deref().map(Params::from_json).transpose()?.unwrap_or_default(),
             timeout: self.timeout,

@@ -1,17 +1,15 @@
 //! EXPLAIN: each fragment's SQL, what stayed local and why, and the local plan.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use weir_core::planner::{Explanation, FragmentReport};
 use weir_core::{Result, Rows, types};
 
 use crate::information_schema::{batch, texts};
-use crate::remote::FragmentExec;
+use crate::remote::fragments;
 use crate::session::Session;
 
 const COLUMNS: [&str; 2] = ["plan_type", "plan"];
@@ -26,14 +24,10 @@ impl Session {
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
         };
-        Ok(Explanation { plan: display.indent(true).to_string(), fragments: fragments(&plan) })
-    }
-}
-
-fn fragments(plan: &Arc<dyn ExecutionPlan>) -> Vec<FragmentReport> {
-    match plan.downcast_ref::<FragmentExec>() {
-        Some(fragment) => vec![fragment.report.clone()],
-        None => plan.children().into_iter().flat_map(fragments).collect(),
+        Ok(Explanation {
+            plan: display.indent(true).to_string(),
+            fragments: fragments(&plan).into_iter().map(|fragment| fragment.report.clone()).collect(),
+        })
     }
 }
 

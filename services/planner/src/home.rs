@@ -115,7 +115,7 @@ impl Session {
             address.schema = Some(Name::exact(TEMPORARY_SCHEMA));
         }
         let name = TableName::new(HOME_CONNECTION, self.schema_of(&address).await?, &address.name.text);
-        let lock = if self.purpose == Purpose::Run {
+        let lock = if self.purpose != Purpose::Describe {
             Some(self.services.catalog.lock_table(&name).await?)
         } else {
             None

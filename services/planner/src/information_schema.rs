@@ -18,16 +18,22 @@ use weir_core::{Code, Result, types};
 use crate::listing::{Listing, exactly};
 use crate::session::Session;
 
+const MAX_RUNS: i64 = 100_000;
+
 type Build = fn(&Listing) -> Result<RecordBatch>;
 
 const VIEWS: [(&str, Build); 4] =
     [("schemata", schemata), ("tables", tables), ("views", views), ("columns", columns)];
 
-pub(crate) fn table(
+pub(crate) async fn table(
     session: Arc<Session>,
     connection: Option<String>,
     name: &Name,
 ) -> Result<Arc<dyn TableProvider>> {
+    if name.matches("script_runs") {
+        let runs = crate::scripts::history(&session.services.catalog.runs(None, MAX_RUNS).await?)?;
+        return Ok(Arc::new(datafusion::datasource::MemTable::try_new(runs.schema(), vec![vec![runs]])?));
+    }
     let Some((name, build)) = VIEWS.into_iter().find(|(view, _)| name.matches(view)) else {
         let error = Code::UnknownTable.error(format!("unknown table information_schema.{name}"));
         return Err(error.suggest(&name.text, VIEWS.map(|(view, _)| view)));

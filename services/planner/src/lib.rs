@@ -9,6 +9,7 @@ mod manage;
 mod pivot;
 mod pushdown;
 mod remote;
+mod scripts;
 mod session;
 mod show;
 mod sql;
@@ -27,12 +28,21 @@ use weir_core::planner::{
 };
 use weir_core::settings::Settings;
 use weir_core::storage::{Storage, Written};
-use weir_core::{Code, Result, Rows, types};
+use weir_core::{Code, Result, Rows, runtime, types};
 use weir_engine::Engine;
 
+use crate::scripts::Scheduler;
 use crate::session::{Purpose, Session};
 use crate::sql::Parameters;
 use crate::statement::Planned;
+use crate::writes::Command;
+
+/// Tells the time in milliseconds since 1970.
+pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
+
+pub fn system_clock() -> Clock {
+    Arc::new(|| chrono::Utc::now().timestamp_millis())
+}
 
 pub struct QueryPlanner(Arc<Services>);
 
@@ -42,6 +52,7 @@ struct Services {
     catalog: Arc<Catalog>,
     connectors: Arc<dyn Connectors>,
     storage: Arc<dyn Storage>,
+    clock: Clock,
 }
 
 impl QueryPlanner {
@@ -51,8 +62,22 @@ impl QueryPlanner {
         catalog: Arc<Catalog>,
         connectors: Arc<dyn Connectors>,
         storage: Arc<dyn Storage>,
+        clock: Clock,
     ) -> Self {
-        Self(Arc::new(Services { settings: settings.clone(), engine, catalog, connectors, storage }))
+        Self(Arc::new(Services { settings: settings.clone(), engine, catalog, connectors, storage, clock }))
+    }
+
+    /// Refreshes saved scripts as they come due, for as long as it is awaited.
+    pub async fn schedule(&self) -> Result<()> {
+        if !self.0.settings.planner.scheduler {
+            return std::future::pending().await;
+        }
+        runtime::run(Scheduler::new(self.0.clone()).run()).await
+    }
+
+    /// Refreshes the saved scripts that are due now.
+    pub async fn refresh_due(&self) {
+        Scheduler::new(self.0.clone()).run_once().await;
     }
 }
 
@@ -60,27 +85,31 @@ impl QueryPlanner {
 impl Planner for QueryPlanner {
     async fn execute(&self, query: Query) -> Result<Rows> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Run, query.timeout);
-        let start = async {
-            match session.plan(&query, &mut Parameters::bound(&query.params)).await? {
-                Planned::Query(plan) => session.run(plan).await,
-                Planned::Explain { plan, analyze } => explain::rows(session.explain(plan, analyze).await?),
-                Planned::Command(command) => command.run().await,
+        let rows = match session.in_time(session.plan(&query, &mut Parameters::bound(&query.params))).await? {
+            Planned::Query(plan) => session.in_time(session.run(plan)).await?,
+            Planned::Explain { plan, analyze } => {
+                explain::rows(session.in_time(session.explain(plan, analyze)).await?)?
             }
+            // Each build has a time limit of its own.
+            Planned::Command(build @ Command::Building(_)) => return build.run().await,
+            Planned::Progress(rows) => return Ok(rows),
+            Planned::Command(command) => return session.in_time(command.run()).await,
         };
-        Ok(session.stream_in_time(session.in_time(start).await?))
+        Ok(session.stream_in_time(rows))
     }
 
     async fn describe(&self, query: Query) -> Result<Description> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
         let mut parameters = Parameters::open(&query.params);
         let planned = session.in_time(session.plan(&query, &mut parameters)).await?;
-        let writes = matches!(planned, Planned::Command(_));
+        let writes = matches!(planned, Planned::Command(_) | Planned::Progress(_));
         let columns = match planned {
             Planned::Query(plan) if parameters.all_bound() => session.analyze(plan)?.schema().inner().clone(),
             // Some plans are valid only once their parameters have types.
             Planned::Query(plan) => session.analyze(plan.clone()).unwrap_or(plan).schema().inner().clone(),
             Planned::Explain { .. } => explain::schema(),
             Planned::Command(command) => command.schema(),
+            Planned::Progress(rows) => rows.schema,
         };
         Ok(Description {
             columns: types::plain_schema(&types::all_nullable(&columns)),
@@ -95,7 +124,9 @@ impl Planner for QueryPlanner {
             match session.plan(&query, &mut Parameters::bound(&query.params)).await? {
                 Planned::Query(plan) => session.explain(plan, false).await,
                 Planned::Explain { plan, analyze } => session.explain(plan, analyze).await,
-                Planned::Command(_) => Err(Code::Unsupported.error("only a query can be explained")),
+                Planned::Command(_) | Planned::Progress(_) => {
+                    Err(Code::Unsupported.error("only a query can be explained"))
+                }
             }
         };
         session.in_time(explain).await

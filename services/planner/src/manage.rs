@@ -35,6 +35,7 @@ impl Session {
             if error.code == Code::UnknownTable { Error { code: Code::NotFound, ..error } } else { error }
         };
         match request {
+            Request::Connections => Ok(json!(self.connections().await?)),
             Request::Registrable => storage.registrable().await,
             Request::Tables => {
                 let mut tables = self.visible_objects().await?;

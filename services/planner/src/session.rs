@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use datafusion::execution::SessionState;
@@ -14,11 +14,16 @@ use weir_core::connectors::Table;
 use weir_core::planner::Caller;
 use weir_core::{Code, Error, Result, Rows, types};
 
+use crate::remote::{self, FragmentExec};
 use crate::{Services, pushdown};
+
+const MAX_EXPANSIONS: usize = 10_000;
 
 #[derive(PartialEq)]
 pub(crate) enum Purpose {
     Run,
+    /// Of a script's output, which may take longer than a query.
+    Build,
     /// Planning alone, which takes no lock.
     Describe,
 }
@@ -30,7 +35,7 @@ pub(crate) struct Session {
     pub(crate) purpose: Purpose,
     /// The stored tables that the query reads: each in one version, which stays readable until the query ends.
     pub(crate) stored: tokio::sync::Mutex<HashMap<String, Table>>,
-    pub(crate) views_expanded: AtomicUsize,
+    expansions: AtomicUsize,
     limit: Duration,
     /// Counts only while the client waits for us, so that one that reads slowly is not cut off.
     time_left: Mutex<Duration>,
@@ -51,7 +56,12 @@ impl Session {
         purpose: Purpose,
         timeout: Option<Duration>,
     ) -> Arc<Self> {
-        let limit = timeout.unwrap_or(Duration::MAX).min(services.settings.limits.query_timeout);
+        let limits = &services.settings.limits;
+        let limit = timeout.unwrap_or(Duration::MAX).min(if purpose == Purpose::Build {
+            limits.build_timeout
+        } else {
+            limits.query_timeout
+        });
         let state = services.engine.session();
         Arc::new(Self {
             services,
@@ -59,11 +69,25 @@ impl Session {
             caller,
             purpose,
             stored: Default::default(),
-            views_expanded: 0.into(),
+            expansions: 0.into(),
             limit,
             time_left: Mutex::new(limit),
             waiting_for: Mutex::default(),
         })
+    }
+
+    /// Another session for the same caller, which sees the tables as they are now.
+    pub(crate) fn fork(&self, purpose: Purpose) -> Arc<Self> {
+        Self::new(self.services.clone(), self.caller.clone(), purpose, None)
+    }
+
+    /// Views and scripts that each read two others multiply.
+    pub(crate) fn count_expansion(&self) -> Result<()> {
+        if self.expansions.fetch_add(1, Ordering::Relaxed) >= MAX_EXPANSIONS {
+            return Err(Code::TooComplex
+                .error(format!("the query expands more than {MAX_EXPANSIONS} views or scripts")));
+        }
+        Ok(())
     }
 
     /// Settles the types. The result has the columns that the caller gets, whatever is done to the plan later.
@@ -82,7 +106,9 @@ impl Session {
     pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {
         let plan = self.analyze(plan)?;
         let schema = types::all_nullable(plan.schema().as_arrow());
-        let stream = execute_stream(self.compile(plan).await?, self.state.task_ctx())?;
+        let plan = self.compile(plan).await?;
+        remote::fragments(&plan).into_iter().for_each(FragmentExec::start_if_native);
+        let stream = execute_stream(plan, self.state.task_ctx())?;
         Ok(Rows::from(stream).cast(schema))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectType, Statement};
 use weir_core::planner::{Language, Query};
-use weir_core::{Code, Result};
+use weir_core::{Code, Error, Result, Rows};
 
 use crate::session::Session;
 use crate::sql::Parameters;
@@ -14,8 +14,13 @@ use crate::{show, tables};
 
 pub(crate) enum Planned {
     Query(LogicalPlan),
-    Explain { plan: LogicalPlan, analyze: bool },
+    Explain {
+        plan: LogicalPlan,
+        analyze: bool,
+    },
     Command(Command),
+    /// Work that starts when its rows are read, and reports in them.
+    Progress(Rows),
 }
 
 impl Session {
@@ -24,11 +29,17 @@ impl Session {
         query: &Query,
         parameters: &mut Parameters<'_>,
     ) -> Result<Planned> {
-        match query.language {
-            Language::Sql => Box::pin(self.plan_sql(&query.text, parameters)).await,
-            Language::TableCall => {
-                Box::pin(self.plan_call(&query.text, parameters)).await.map(Planned::Query)
-            }
+        let (mut text, mut file, mut language) = (query.text.clone(), query.file.clone(), query.language);
+        if let Some(path) = query.file.as_deref().filter(|_| text.is_empty()) {
+            let (saved, found) = self.read_saved(path, None)?;
+            (text, language, file) = (saved, Language::of_file(&found)?, Some(found));
+        }
+        match language {
+            Language::Sql => Box::pin(self.plan_sql(&text, parameters))
+                .await
+                .map_err(|error| file.iter().fold(error, Error::within)),
+            Language::Mql => Box::pin(self.plan_script(text, file, parameters)).await,
+            Language::TableCall => Box::pin(self.plan_call(&text, parameters)).await,
         }
     }
 

@@ -91,7 +91,7 @@ impl Session {
     ) -> Result<Arc<dyn TableProvider>> {
         let Address { connection, schema, name } = &address;
         if schema.as_ref().is_some_and(|schema| schema.matches(INFORMATION_SCHEMA)) {
-            return information_schema::table(self.clone(), connection.clone(), name);
+            return information_schema::table(self.clone(), connection.clone(), name).await;
         }
         let Some(connection) = connection else {
             // What a lasting view means must not depend on who reads it.

@@ -1,7 +1,6 @@
 //! Views: made and expanded.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::view::ViewTable;
@@ -17,8 +16,6 @@ use crate::sql::{Parameters, rename};
 use crate::writes::{Command, already_exists};
 
 const MAX_VIEW_DEPTH: usize = 32;
-/// Views that each read two others multiply.
-const MAX_EXPANSIONS: usize = 10_000;
 
 impl Session {
     pub(crate) async fn expand_view(
@@ -33,9 +30,7 @@ impl Session {
         if outer.len() == MAX_VIEW_DEPTH {
             return Err(Code::TooComplex.error(format!("views nest more than {MAX_VIEW_DEPTH} deep")));
         }
-        if self.views_expanded.fetch_add(1, Ordering::Relaxed) >= MAX_EXPANSIONS {
-            return Err(Code::TooComplex.error(format!("the query expands more than {MAX_EXPANSIONS} views")));
-        }
+        self.count_expansion()?;
         let Statement::CreateView(definition) = weir_engine::parse(text)? else {
             return Err(Code::Internal.error(format!("the catalog's entry for {name} is not a view")));
         };

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{concat_batches, interleave_record_batch};
+use arrow::compute::interleave;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
 use futures::{Stream, StreamExt, TryStreamExt};
-use weir_core::{Code, Result, Rows, runtime};
+use weir_core::{Code, Result, Rows, runtime, size_of};
 
 use crate::conform::check_not_null;
 use crate::data_file::{FILE_ROWS, Shape};
-use crate::encode::new_groups;
+use crate::encode::{Chunk, GROUP_ROWS, Group};
 use crate::transaction::Transaction;
 
 const MAX_PARTITIONS: usize = 10_000;
@@ -20,8 +20,8 @@ const MAX_PARTITIONS: usize = 10_000;
 /// The rows of one file, not yet gathered from their batches.
 struct Piece {
     batches: Arc<Vec<RecordBatch>>,
-    /// A batch and a row in it, for each. `None` is all rows.
-    rows: Option<Vec<(usize, usize)>>,
+    /// A batch and a row in it, for each.
+    rows: Vec<(usize, usize)>,
 }
 
 impl Transaction {
@@ -32,8 +32,8 @@ impl Transaction {
         let make = move |piece: Piece| {
             let workshop = workshop.clone();
             runtime::run(async move {
-                let (partition, batch) = piece.gather(&workshop.shape)?;
-                workshop.make(partition, new_groups(&batch)).await
+                let (partition, groups) = piece.layout(&workshop.shape)?;
+                workshop.make(partition, groups).await
             })
         };
         // One more than the threads, for the file that waits for the disk.
@@ -46,33 +46,28 @@ impl Transaction {
 }
 
 impl Piece {
-    fn gather(self, shape: &Shape) -> Result<(Vec<ScalarValue>, RecordBatch)> {
-        let in_files =
-            self.batches.iter().map(|batch| batch.project(&shape.in_files)).collect::<Result<Vec<_>, _>>()?;
-        let Some(rows) = self.rows else {
-            return Ok((Vec::new(), concat_batches(&shape.file_schema, &in_files)?));
-        };
-        let (batch, row) = rows[0];
+    /// The file's partition and row groups.
+    fn layout(self, shape: &Shape) -> Result<(Vec<ScalarValue>, Vec<Group>)> {
+        let (batch, row) = self.rows[0];
         let partition = shape
             .partitions
             .iter()
             .map(|column| ScalarValue::try_from_array(self.batches[batch].column(*column), row));
-        Ok((
-            partition.collect::<Result<_, _>>()?,
-            interleave_record_batch(&in_files.iter().collect::<Vec<_>>(), &rows)?,
-        ))
+        let group = |rows: &[(usize, usize)]| {
+            let rows: Arc<[_]> = rows.into();
+            let chunk = |&column: &usize| {
+                let (batches, rows) = (self.batches.clone(), rows.clone());
+                Chunk::Deferred(Box::new(move || {
+                    interleave(
+                        &batches.iter().map(|batch| batch.column(column).as_ref()).collect::<Vec<_>>(),
+                        &rows,
+                    )
+                }))
+            };
+            shape.in_files.iter().map(chunk).collect()
+        };
+        Ok((partition.collect::<Result<_, _>>()?, self.rows.chunks(GROUP_ROWS).map(group).collect()))
     }
-}
-
-/// What a batch's rows take, which for a slice is less than its buffers hold.
-pub(crate) fn size_of(batch: &RecordBatch) -> usize {
-    batch
-        .columns()
-        .iter()
-        .map(|column| {
-            column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
-        })
-        .sum()
 }
 
 /// Takes batches until they hold `rows` rows or `bytes` bytes, or the stream ends.
@@ -107,7 +102,11 @@ fn pieces(rows: Rows, shape: Arc<Shape>, buffer_bytes: usize) -> impl Stream<Ite
         let batches = Arc::new(batches?);
         batches.iter().try_for_each(|batch| check_not_null(batch, &shape.definition, |_| true))?;
         let pieces = if shape.partitions.is_empty() {
-            vec![Piece { batches, rows: None }]
+            let rows = batches
+                .iter()
+                .enumerate()
+                .flat_map(|(index, batch)| (0..batch.num_rows()).map(move |row| (index, row)));
+            vec![Piece { rows: rows.collect(), batches }]
         } else {
             by_partition(&batches, &shape)?
         };
@@ -145,5 +144,5 @@ fn by_partition(batches: &Arc<Vec<RecordBatch>>, shape: &Shape) -> Result<Vec<Pi
     }
     let files =
         partitions.values().flat_map(|rows| rows.chunks(rows.len().div_ceil(rows.len().div_ceil(FILE_ROWS))));
-    Ok(files.map(|rows| Piece { batches: batches.clone(), rows: Some(rows.to_vec()) }).collect())
+    Ok(files.map(|rows| Piece { batches: batches.clone(), rows: rows.to_vec() }).collect())
 }

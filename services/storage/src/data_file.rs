@@ -9,6 +9,7 @@ use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 use weir_catalog::FileEntry;
+use weir_core::literal::as_text;
 use weir_core::storage::Definition;
 use weir_core::{Result, types};
 
@@ -71,10 +72,6 @@ struct Details {
     partition: Vec<Option<String>>,
     /// The least value, the greatest, and the count of NULLs.
     columns: Vec<(Option<String>, Option<String>, Option<usize>)>,
-}
-
-pub(crate) fn as_text(value: &ScalarValue) -> Option<String> {
-    Some(value.cast_to(&DataType::Utf8).ok()?.try_as_str()??.to_owned())
 }
 
 fn from_text(text: Option<String>, data_type: &DataType) -> Result<ScalarValue> {

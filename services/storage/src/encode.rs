@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -21,7 +22,7 @@ use weir_core::{Code, Error, Result};
 use crate::data_file::Shape;
 
 /// The unit that an upsert encodes again.
-const GROUP_ROWS: usize = 64 * 1024;
+pub(crate) const GROUP_ROWS: usize = 64 * 1024;
 /// A column with more distinct values than fit is quicker to write without a dictionary, and no larger.
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// Stamped into each file, for a later Weir that lays files out differently.
@@ -71,6 +72,8 @@ impl Source {
 /// One column of a row group that is being written.
 pub(crate) enum Chunk {
     New(ArrayRef),
+    /// Made only when its turn comes, so that it is encoded while it is still in the processor's cache.
+    Deferred(Box<dyn FnOnce() -> Result<ArrayRef, ArrowError> + Send>),
     /// The same column of this row group of the source, byte for byte.
     Copied(Arc<Source>, usize),
 }
@@ -108,6 +111,8 @@ fn write(shape: &Shape, groups: Vec<Group>) -> Result<(Bytes, ParquetMetaData), 
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
+        .set_data_page_row_count_limit(GROUP_ROWS / 4)
+        .set_write_batch_size(4096)
         .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT.0.into(), FORMAT.1.to_owned())]))
         .build();
     let (mut file, factory) = ArrowWriter::try_new(Vec::new(), shape.file_schema.clone(), Some(properties))?
@@ -115,20 +120,15 @@ fn write(shape: &Shape, groups: Vec<Group>) -> Result<(Bytes, ParquetMetaData), 
     // A nested column is several Parquet columns.
     let leaves = file.schema_descr();
     let roots: Vec<_> = (0..leaves.num_columns()).map(|leaf| leaves.get_column_root_idx(leaf)).collect();
+    let count = groups.len();
     for (index, group) in groups.into_iter().enumerate() {
         let mut writers = factory.create_column_writers(index)?.into_iter().enumerate();
         let mut output = file.next_row_group()?;
         for (column, chunk) in group.into_iter().enumerate() {
             let own_writers = writers.by_ref().take(roots.iter().filter(|root| **root == column).count());
-            match chunk {
-                Chunk::New(values) => {
-                    for ((_, mut writer), leaf) in
-                        own_writers.zip(compute_leaves(shape.file_schema.field(column), &values)?)
-                    {
-                        writer.write(&leaf)?;
-                        writer.close()?.append_to_row_group(&mut output)?;
-                    }
-                }
+            let values = match chunk {
+                Chunk::New(values) => values,
+                Chunk::Deferred(make) => make()?,
                 Chunk::Copied(source, group) => {
                     let group = source.metadata.metadata().row_group(group);
                     for metadata in own_writers.map(|(leaf, _)| group.column(leaf).clone()) {
@@ -144,10 +144,22 @@ fn write(shape: &Shape, groups: Vec<Group>) -> Result<(Bytes, ParquetMetaData), 
                         };
                         output.append_column(&source.bytes, copied)?;
                     }
+                    continue;
                 }
+            };
+            for ((_, mut writer), leaf) in
+                own_writers.zip(compute_leaves(shape.file_schema.field(column), &values)?)
+            {
+                writer.write(&leaf)?;
+                writer.close()?.append_to_row_group(&mut output)?;
             }
         }
         output.close()?;
+        if index == 0 {
+            // The other groups will be about as large, and growing step by step would copy the file.
+            let expected = file.bytes_written() * count;
+            file.inner_mut().reserve(expected);
+        }
     }
     let footer = file.finish()?;
     Ok((std::mem::take(file.inner_mut()).into(), footer))

@@ -224,8 +224,13 @@ impl Warehouse {
             .iter()
             .map(|entry| entry.path.clone())
             .collect();
-        let commit =
-            Commit { new: Some(redefined(&table, definition)), old: Some(table.clone()), added, removed };
+        let commit = Commit {
+            new: Some(redefined(&table, definition)),
+            old: Some(table.clone()),
+            added,
+            removed,
+            note: None,
+        };
         Ok(self.catalog.commit(commit).await?.unwrap_or(table))
     }
 

@@ -10,11 +10,12 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use weir_catalog::{Commit, Content, Object, new_id};
+use weir_core::literal::as_text;
 use weir_core::storage::Definition;
 use weir_core::{Code, Result, runtime};
 use weir_engine::partition_folder;
 
-use crate::data_file::{DataFile, Shape, as_text};
+use crate::data_file::{DataFile, Shape};
 use crate::encode::{Group, Source, encode};
 use crate::housekeeping::Pin;
 use crate::warehouse::{Warehouse, below, failed};
@@ -29,6 +30,7 @@ pub(crate) struct Transaction {
     old_paths: HashSet<String>,
     pub(crate) files: Vec<Arc<DataFile>>,
     pub(crate) workshop: Arc<Workshop>,
+    pub(crate) note: Option<(String, String)>,
 }
 
 /// Makes a transaction's files, from any task.
@@ -87,7 +89,7 @@ impl Transaction {
             started: SystemTime::now(),
             _pin: warehouse.pins.pin(&write, 0),
         };
-        Ok(Self { old, new, old_paths, files: Vec::new(), workshop: Arc::new(workshop) })
+        Ok(Self { old, new, old_paths, files: Vec::new(), workshop: Arc::new(workshop), note: None })
     }
 
     pub(crate) fn shape(&self) -> Arc<Shape> {
@@ -104,7 +106,7 @@ impl Transaction {
     /// Once it starts, it ends: the caller's leaving must not part a commit from its links.
     pub(crate) async fn commit(self) -> Result<Object> {
         runtime::shield(async move {
-            let Self { old, new, old_paths, files, workshop } = self;
+            let Self { old, new, old_paths, files, workshop, note } = self;
             let live: HashSet<_> = files.iter().map(|file| file.path.clone()).collect();
             let added = files
                 .iter()
@@ -118,6 +120,9 @@ impl Transaction {
                     && old.content == new.content
                     && old.expires == new.expires
             }) {
+                if let Some(note) = &note {
+                    workshop.warehouse.catalog.put_note(note).await?;
+                }
                 return Ok(unchanged.clone());
             }
             let paths =
@@ -125,7 +130,8 @@ impl Transaction {
             workshop.secure(&paths).await?;
             workshop.kept.store(true, Ordering::Relaxed);
             let warehouse = &workshop.warehouse;
-            let committed = warehouse.catalog.commit(Commit { old, new: Some(new), added, removed }).await?;
+            let committed =
+                warehouse.catalog.commit(Commit { old, new: Some(new), added, removed, note }).await?;
             let committed = committed.ok_or_else(|| Code::Internal.error("a commit lost its table"))?;
             warehouse.after_commit(&committed, &files).await;
             Ok(committed)

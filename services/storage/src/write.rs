@@ -22,7 +22,8 @@ use crate::warehouse::Warehouse;
 impl Warehouse {
     pub(crate) async fn write(self: &Arc<Self>, write: Write, rows: Rows) -> Result<Written> {
         let name = &write.table.name;
-        let (transaction, (rows, updated)) = match (self.catalog.object(&write.table).await?, write.mode) {
+        let (mut transaction, (rows, updated)) = match (self.catalog.object(&write.table).await?, write.mode)
+        {
             (Some(_), Mode::Create) => {
                 return Err(Code::AlreadyExists.error(format!("{name} already exists")));
             }
@@ -38,6 +39,7 @@ impl Warehouse {
             }
             (Some(table), mode) => self.load(table, mode, &write.layout, rows).await?,
         };
+        transaction.note = write.note;
         let table = transaction.commit().await?;
         Ok(Written { table: table.short_name(), rows, updated, version: table.version })
     }

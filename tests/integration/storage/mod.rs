@@ -38,7 +38,7 @@ impl Server {
     }
 }
 
-fn values(data: Value) -> Value {
+pub(crate) fn values(data: Value) -> Value {
     data.as_array()
         .unwrap()
         .iter()

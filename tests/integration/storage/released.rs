@@ -7,17 +7,7 @@ use crate::support::{Project, Server};
 
 #[tokio::test]
 async fn format_1_opens_and_takes_writes() {
-    let project = Project::empty();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/integration/fixtures/released/1/.");
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-R")
-            .arg(fixture)
-            .arg(project.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
+    let project = Project::copy_of("tests/integration/fixtures/released/1");
     let server = Server::start(&project);
     let orders = json!([[1, "EU", 9.5, "2026-01-02T03:04:05Z", ["a"]], [3, null, null, null, null]]);
     assert_eq!(server.rows("FROM shop.orders ORDER BY id").await, orders);

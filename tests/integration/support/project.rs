@@ -72,6 +72,13 @@ impl Project {
         Self { folder: TempDir::new().unwrap(), databases: Vec::new() }
     }
 
+    /// `folder` is in the repository.
+    pub(crate) fn copy_of(folder: &str) -> Self {
+        let (project, from) = (Self::empty(), format!("{}/../{folder}/.", env!("CARGO_MANIFEST_DIR")));
+        assert!(Command::new("cp").arg("-R").arg(from).arg(project.path("")).status().unwrap().success());
+        project
+    }
+
     pub(crate) fn with_connections(connections: Value) -> Self {
         let project = Self::empty();
         project.write("connections.json", connections.to_string());

@@ -15,11 +15,14 @@ const DAY_MICROS: i64 = 86_400_000_000;
 /// `wire` is the type that the server chose for the result, which for an expression may be wider than ours.
 pub(super) fn decoder(wire: &str, data_type: &DataType) -> Result<Boxed<Raw>> {
     let digits = wire == "DECIMAL";
-    let is_integer = digits || wire.contains("INT") || wire == "BOOLEAN";
+    let is_integer = digits || wire.contains("INT") || matches!(wire, "BOOLEAN" | "YEAR");
     let is_dated = matches!(wire, "DATE" | "DATETIME" | "TIMESTAMP");
     Ok(match data_type {
         DataType::Utf8 | DataType::Binary => raw_bytes(data_type),
         _ if wire == "NULL" => Box::new(Nulls(data_type.clone(), 0)),
+        DataType::UInt64 if wire == "BIT" => primitive::<Raw, UInt64Type>(data_type, |bytes| {
+            Ok(Some(bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte))))
+        }),
         DataType::Boolean if is_integer => {
             boolean::<Raw>(move |bytes| Ok(wide_integer(bytes, digits, true)? != 0))
         }

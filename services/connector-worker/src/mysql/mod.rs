@@ -2,6 +2,7 @@
 
 mod decode;
 mod schema;
+mod write;
 
 use std::sync::Arc;
 
@@ -10,14 +11,15 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Row, TypeInfo};
-use weir_core::connectors::{Fragment, Table};
+use weir_core::connectors::{self, Dialect, Fragment, Table};
 use weir_core::runtime::{self, Output};
 use weir_core::{Result, Rows};
 
 use crate::config::Config;
 use crate::connector::{Connector, Listed};
 use crate::decode::{BatchBuilder, WRONG_WIDTH};
-use crate::pool::{Pool, Server, failure, invalid_url};
+use crate::output::Plan;
+use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
 
 struct MySql {
     name: String,
@@ -50,11 +52,29 @@ impl Connector for MySql {
         let schema = fragment.schema.clone();
         let batches = runtime::produce(|output| async move {
             let mut lease = self.pool.lease().await?;
+            // A user's text may leave variables behind.
+            let changes_session = fragment.native && fragment.sql.contains(":=");
             read(lease.connection(), fragment, &output).await?;
-            lease.release();
+            if changes_session {
+                lease.discard()
+            } else {
+                lease.release()
+            }
             Ok(())
         });
         Ok(Rows { schema, batches })
+    }
+
+    async fn describe_native(&self, sql: &str) -> Result<Vec<connectors::Column>> {
+        let mut lease = self.pool.lease().await?;
+        let columns = schema::result_columns(lease.connection(), sql).await.map_err(native_failure);
+        lease.release();
+        columns
+    }
+
+    async fn write(&self, output: &connectors::Output, existing: Option<&Table>, rows: Rows) -> Result<u64> {
+        let (plan, rows) = Plan::new(Dialect::MySql, output, existing, rows)?;
+        write::write(&self.pool, plan, rows).await
     }
 }
 

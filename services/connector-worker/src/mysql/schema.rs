@@ -1,13 +1,14 @@
 //! Reads MySQL's catalog and maps its types.
 
 use arrow::datatypes::DataType;
-use sqlx::Row;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::{Column as _, Executor, Row, Statement, TypeInfo};
 use weir_core::connectors::{COLUMN, Column, Dialect, Lookup, Table};
 use weir_core::names::TableName;
 use weir_core::types;
 
 use crate::connector::Listed;
+use crate::pool::uncached;
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// `max_sort_length`, less room for the stored length.
@@ -94,6 +95,49 @@ pub(super) async fn table(
         }
     }
     Ok(Some(table))
+}
+
+/// The protocol names a decimal's digits, but sqlx hides them: they come from its table, or are as many as may be needed.
+pub(super) async fn result_columns(connection: &mut MySqlConnection, sql: &str) -> sqlx::Result<Vec<Column>> {
+    let statement = connection.prepare(uncached(sql)).await?;
+    let mut columns = Vec::new();
+    for column in statement.columns() {
+        let data_type = match column.type_info().name() {
+            "DECIMAL" => {
+                let origin = column.origin().table_column().cloned();
+                let found = match origin.as_ref().and_then(|origin| origin.table.split_once('.')) {
+                    Some((schema, name)) => table(connection, "", Some(schema), name).await?,
+                    None => None,
+                };
+                let declared = found
+                    .into_iter()
+                    .flat_map(|table| table.columns)
+                    .find(|stored| origin.as_ref().is_some_and(|origin| *origin.name == stored.name));
+                declared
+                    .map(|stored| stored.data_type)
+                    .filter(DataType::is_decimal)
+                    .unwrap_or(types::decimal(76, 20))
+            }
+            "BIGINT UNSIGNED" | "BIT" => DataType::UInt64,
+            "INT UNSIGNED" | "MEDIUMINT UNSIGNED" | "SMALLINT UNSIGNED" | "TINYINT UNSIGNED" => {
+                DataType::UInt32
+            }
+            "BIGINT" => DataType::Int64,
+            "INT" | "MEDIUMINT" | "SMALLINT" | "TINYINT" | "BOOLEAN" | "YEAR" => DataType::Int32,
+            "FLOAT" => DataType::Float32,
+            "DOUBLE" => DataType::Float64,
+            "DATE" => DataType::Date32,
+            "DATETIME" => types::TIMESTAMP,
+            "TIMESTAMP" => types::instant(),
+            "TIME" => types::TIME,
+            name if name.contains("BLOB") || name.contains("BINARY") || name == "GEOMETRY" => {
+                DataType::Binary
+            }
+            _ => DataType::Utf8,
+        };
+        columns.push(Column::plain(column.name(), data_type));
+    }
+    Ok(columns)
 }
 
 fn column(row: &MySqlRow) -> sqlx::Result<Column> {

@@ -11,9 +11,9 @@ use crate::decode::{
     Boxed, Decoder, Misfit, OUT_OF_RANGE, Raw, WRONG_WIDTH, boolean, fixed, primitive, raw_bytes, unsupported,
 };
 
-const DAY_MICROS: i64 = 86_400_000_000;
+pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 /// Days from 1970, where Arrow counts from, to 2000, where Postgres does.
-const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
 /// `-infinity` reads as 0001-01-01 and `infinity` as the end of 9999-12-31.
 const FIRST_DAY: i32 = -719_162;
 const LAST_DAY: i32 = 2_932_896;

@@ -3,18 +3,20 @@
 mod decode;
 mod scan;
 mod schema;
+mod write;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{ConnectOptions, Row};
-use weir_core::connectors::{Fragment, Table};
+use weir_core::connectors::{COLUMN, Column, Dialect, Fragment, Output, Table};
 use weir_core::{Code, Result, Rows};
 
 use crate::config::Config;
 use crate::connector::{Connector, Listed};
-use crate::pool::{Pool, Server, failure, invalid_url};
+use crate::output::Plan;
+use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
 
 /// Holds what Postgres's own division and `avg` give for ordinary values.
 const DEFAULT_NUMERIC_SCALE: u8 = 20;
@@ -59,7 +61,42 @@ impl Connector for Postgres {
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {
-        Ok(scan::scan(self.pool.clone(), fragment))
+        if !fragment.native {
+            return Ok(scan::scan(self.pool.clone(), fragment));
+        }
+        // COPY takes several statements, so the text goes into one only after it was prepared alone.
+        let columns = self.describe_native(&fragment.sql).await?;
+        if !columns.iter().map(|column| &column.data_type).eq(fragment
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.data_type()))
+        {
+            return Err(Code::SourceError.error("the query's columns changed while it was being planned"));
+        }
+        let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
+        let list: Vec<_> =
+            columns.iter().zip(&names).map(|(column, name)| column.read.replace(COLUMN, name)).collect();
+        let sql = format!(
+            "SELECT {} FROM (\n{}\n) AS native ({})",
+            list.join(", "),
+            fragment.sql,
+            names.join(", ")
+        );
+        Ok(scan::scan(self.pool.clone(), Fragment { sql, ..fragment }))
+    }
+
+    async fn describe_native(&self, sql: &str) -> Result<Vec<Column>> {
+        let mut lease = self.pool.lease().await?;
+        let columns = self.result_columns(lease.connection(), sql).await.map_err(native_failure);
+        lease.release();
+        columns
+    }
+
+    async fn write(&self, output: &Output, existing: Option<&Table>, rows: Rows) -> Result<u64> {
+        let (plan, rows) = Plan::new(Dialect::Postgres, output, existing, rows)?;
+        let mut lease = self.pool.lease().await?;
+        write::write(lease.connection(), plan, rows).await.inspect(|_| lease.release())
     }
 }
 

@@ -41,7 +41,14 @@ pub(super) fn scan(pool: Arc<Pool<PgServer>>, fragment: Fragment) -> Rows {
             let job = Job { ranges, pages, count, next: AtomicU64::new(0), schema: fragment.schema, output };
             return Arc::new(job).lead(lease, pool, readers).await;
         }
+        // The rollback undoes any setting that a user's text changes.
+        if fragment.native {
+            sqlx::raw_sql("BEGIN READ ONLY").execute(lease.connection()).await.map_err(failure)?;
+        }
         copy(lease.connection(), &fragment.sql, &fragment.schema, &output).await?;
+        if fragment.native {
+            sqlx::raw_sql("ROLLBACK").execute(lease.connection()).await.map_err(failure)?;
+        }
         lease.release();
         Ok(())
     });

@@ -1,14 +1,15 @@
 //! Reads Postgres's catalog and maps its types.
 
 use arrow::datatypes::{DataType, IntervalUnit};
-use sqlx::Row;
 use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::{Column as _, Executor, Row, Statement};
 use weir_core::connectors::{COLUMN, Column, Dialect, Lookup, Table};
 use weir_core::names::TableName;
 use weir_core::types;
 
 use super::Postgres;
 use crate::connector::Listed;
+use crate::pool::uncached;
 
 const TABLES: &str = r"
     SELECT n.nspname::text, c.relname::text, c.relkind IN ('v', 'm'), n.nspname IS NOT DISTINCT FROM current_schema()
@@ -41,6 +42,18 @@ const COLUMNS: &str = r"
         AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
     ORDER BY a.attnum";
 
+/// The same for a query's result, given each column's name and type, and the table and column that it comes from.
+const RESULT_COLUMNS: &str = r"
+    SELECT r.name, CASE WHEN item.typnamespace = 'pg_catalog'::regnamespace THEN item.typname::text ELSE '' END AS type,
+        item.oid <> base.oid AS array, coalesce(a.atttypmod, -1) AS modifier, true AS default_collation,
+        true AS deterministic, true AS utf8, false AS indexed, NULL::float8 AS distinct
+    FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int2[]) WITH ORDINALITY r (name, type, relation, number, position)
+    JOIN pg_type base ON base.oid = r.type::oid
+    JOIN pg_type item ON item.oid = CASE WHEN base.typcategory = 'A' AND base.typname LIKE '\_%'
+        THEN base.typelem ELSE base.oid END
+    LEFT JOIN pg_attribute a ON a.attrelid = r.relation::oid AND a.attnum = r.number AND a.atttypid = base.oid
+    ORDER BY r.position";
+
 pub(super) async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<Listed>> {
     let rows: Vec<(String, String, bool, bool)> = sqlx::query_as(TABLES).fetch_all(connection).await?;
     Ok(rows.into_iter().map(Listed::from).collect())
@@ -63,6 +76,22 @@ impl Postgres {
             estimated_rows: estimated_rows.map(|rows| rows as u64),
             provider: None,
         }))
+    }
+
+    pub(super) async fn result_columns(
+        &self,
+        connection: &mut PgConnection,
+        sql: &str,
+    ) -> sqlx::Result<Vec<Column>> {
+        let statement = connection.prepare(uncached(sql)).await?;
+        let columns = statement.columns().iter();
+        let id = |oid: Option<sqlx::postgres::types::Oid>| oid.map_or(0, |oid| i64::from(oid.0));
+        let query = sqlx::query(RESULT_COLUMNS)
+            .bind(columns.clone().map(|column| column.name().to_owned()).collect::<Vec<_>>())
+            .bind(columns.clone().map(|column| id(column.type_info().oid())).collect::<Vec<_>>())
+            .bind(columns.clone().map(|column| id(column.relation_id())).collect::<Vec<_>>())
+            .bind(columns.map(|column| column.relation_attribute_no().unwrap_or(0)).collect::<Vec<_>>());
+        query.fetch_all(connection).await?.iter().map(|row| self.column(row, None)).collect()
     }
 
     fn column(&self, row: &PgRow, rows: Option<f64>) -> sqlx::Result<Column> {

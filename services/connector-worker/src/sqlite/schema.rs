@@ -1,6 +1,7 @@
 //! Reads SQLite's catalog and maps its declared types.
 
 use arrow::datatypes::DataType;
+use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Result};
 use weir_core::connectors::{COLUMN, Column, Dialect, Lookup, Table};
 use weir_core::names::TableName;
@@ -34,7 +35,11 @@ pub(super) fn table(connection: &Connection, name: TableName) -> Result<Option<T
         let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
         let data_type = match declared_type(&declared) {
             Some(data_type) => data_type,
-            None => sampled_type(connection, &quoted, &column)?,
+            None => sampled_types(
+                &mut connection
+                    .prepare(&format!("SELECT {} FROM {quoted}", Dialect::Sqlite.quote_name(&column)))?,
+            )?
+            .remove(0),
         };
         let mut column = describe(&name, column, &declared, data_type);
         // Text sorts by the bytes of the file's encoding.
@@ -80,18 +85,47 @@ fn declared_type(declared: &str) -> Option<DataType> {
     })
 }
 
-/// For a column without a type, such as an expression in a view. A later value that doesn't fit is an error.
-fn sampled_type(connection: &Connection, table: &str, column: &str) -> Result<DataType> {
-    let column = Dialect::Sqlite.quote_name(column);
-    let sample = format!(
-        "SELECT group_concat(DISTINCT nullif(typeof({column}), 'null')) FROM (SELECT * FROM {table} LIMIT 1000)"
-    );
-    Ok(match connection.query_row(&sample, [], |row| row.get::<_, Option<String>>(0))?.as_deref() {
-        Some("integer") => DataType::Int64,
-        Some("real" | "integer,real" | "real,integer") => DataType::Float64,
-        Some("blob") => DataType::Binary,
-        _ => DataType::Utf8,
-    })
+/// For columns without a type, such as expressions, from the first rows. A later value that doesn't fit is an error.
+fn sampled_types(statement: &mut rusqlite::Statement) -> Result<Vec<DataType>> {
+    const SAMPLE_ROWS: usize = 1000;
+    let mut types = vec![DataType::Null; statement.column_count()];
+    let mut rows = statement.raw_query();
+    for _ in 0..SAMPLE_ROWS {
+        let Some(row) = rows.next()? else { break };
+        for (index, so_far) in types.iter_mut().enumerate() {
+            *so_far = match (row.get_ref(index)?.data_type(), &*so_far) {
+                (Type::Null, _) => continue,
+                (Type::Integer, DataType::Null | DataType::Int64) => DataType::Int64,
+                (Type::Integer | Type::Real, DataType::Null | DataType::Int64 | DataType::Float64) => {
+                    DataType::Float64
+                }
+                (Type::Blob, DataType::Null | DataType::Binary) => DataType::Binary,
+                _ => DataType::Utf8,
+            };
+        }
+    }
+    Ok(types.into_iter().map(|found| if found.is_null() { DataType::Utf8 } else { found }).collect())
+}
+
+/// No columns for a statement that would write.
+pub(super) fn result_columns(connection: &Connection, sql: &str) -> Result<Vec<Column>> {
+    let mut statement = connection.prepare(sql)?;
+    let declared = |column: rusqlite::Column| {
+        (column.name().to_owned(), declared_type(&column.decl_type().unwrap_or_default().to_uppercase()))
+    };
+    let columns: Vec<_> = statement.columns().filter(|_| statement.readonly()).map(declared).collect();
+    let sampled = if columns.iter().all(|(_, declared)| declared.is_some()) {
+        Vec::new()
+    } else {
+        sampled_types(&mut statement)?
+    };
+    Ok(columns
+        .into_iter()
+        .enumerate()
+        .map(|(index, (name, declared))| {
+            Column::plain(name, declared.unwrap_or_else(|| sampled[index].clone()))
+        })
+        .collect())
 }
 
 /// Any column can hold any value, so SQLite computes with what our own decoding makes of it.

@@ -47,7 +47,11 @@ pub(super) fn decoder(data_type: &DataType) -> Result<Boxed<Dynamic>> {
             })
         }
         DataType::Utf8 | DataType::Binary => decode::bytes::<Dynamic>(data_type, |value, out| {
-            out.extend_from_slice(value.as_bytes().map_err(|_| OTHER_TYPE)?);
+            match value {
+                ValueRef::Integer(integer) => out.extend(integer.to_string().bytes()),
+                ValueRef::Real(real) => out.extend(format!("{real:?}").bytes()),
+                _ => out.extend_from_slice(value.as_bytes().map_err(|_| OTHER_TYPE)?),
+            }
             Ok(())
         }),
         other => return Err(unsupported(other)),
@@ -143,9 +147,7 @@ pub(super) fn add_functions(connection: &mut Connection) -> rusqlite::Result<()>
     add(connection, DataType::Int64, integer)?;
     add(connection, DataType::Float64, double)?;
     add(connection, DataType::Date32, |value| Ok(date(value)?.date_naive().to_string()))?;
-    add(connection, types::TIMESTAMP, |value| {
-        Ok(moment(value)?.format("%Y-%m-%d %H:%M:%S%.6f").to_string())
-    })?;
+    add(connection, types::TIMESTAMP, |value| Ok(moment(value)?.naive_utc().to_string()))?;
     connection.create_aggregate_function("weir_sum", 1, PURE, WideSum)
 }
 

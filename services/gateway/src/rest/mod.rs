@@ -5,6 +5,7 @@ mod guard;
 mod problem;
 mod query;
 mod reply;
+mod scripts;
 mod tables;
 mod upload;
 
@@ -27,6 +28,8 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Resul
         .route("/v1/query", post(query::query))
         .route("/v1/explain", post(query::explain))
         .route("/v1/catalog", get(catalog::catalog))
+        .route("/v1/refresh", post(scripts::refresh))
+        .route("/v1/pipelines", post(scripts::pipeline))
         .merge(tables::routes())
         .with_state(gateway);
     listen(probes().merge(api).layer(middleware::from_fn(guard::local_only)), listener).await

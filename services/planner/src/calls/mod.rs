@@ -13,10 +13,12 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use serde::Deserialize;
 use weir_core::connectors::Dialect;
 use weir_core::names::Name;
+use weir_core::planner::Refresh;
 use weir_core::{Code, Error, Result};
 
 use crate::session::Session;
 use crate::sql::Parameters;
+use crate::statement::Planned;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,6 +26,7 @@ enum Call {
     Select(String, Clauses),
     Load(Clauses),
     Pivot(String, pivot::Options),
+    Refresh(Refresh),
 }
 
 /// One text, or a list of them.
@@ -129,7 +132,7 @@ impl Session {
         self: &Arc<Self>,
         json: &str,
         parameters: &mut Parameters<'_>,
-    ) -> Result<LogicalPlan> {
+    ) -> Result<Planned> {
         let call: serde_json::Value =
             serde_json::from_str(json).map_err(|error| Code::BadRequest.error(error))?;
         let plan = match Call::deserialize(call).map_err(|error| Code::BadRequest.error(error))? {
@@ -142,13 +145,16 @@ impl Session {
                 };
                 self.plan_text(&clauses.sql(&columns, &table.sql, &table.schema)?, parameters).await
             }
+            Call::Refresh(request) => {
+                return self.refresh(request, parameters.given().clone()).await.map(Planned::Progress);
+            }
             Call::Load(clauses) => self.plan_text(&self.load_sql(&clauses).await?, parameters).await,
             Call::Pivot(table, options) => {
                 self.plan_pivot(self.find_for_call(&table).await?, options, parameters).await
             }
         };
         // The caller never saw the text that a place would point into.
-        plan.map_err(|error| Error { span: None, ..error })
+        plan.map(Planned::Query).map_err(|error| Error { span: None, ..error })
     }
 
     async fn plan_text(self: &Arc<Self>, sql: &str, parameters: &mut Parameters<'_>) -> Result<LogicalPlan> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::catalog::view::ViewTable;
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, cast, ident, lit};
 use serde::Deserialize;
@@ -168,7 +168,7 @@ impl Session {
             statement,
             &mut Parameters::bound(&Params::default()),
             &[],
-            Some((WIDE, Arc::new(ViewTable::new(wide, None)))),
+            vec![(TableReference::bare(WIDE), Arc::new(ViewTable::new(wide, None)))],
         )
         .await
     }

@@ -2,12 +2,13 @@
 //!
 //! In MySQL every text is a binary string here, because each of its collations pads or folds something.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Like, Operator, SortExpr};
 use weir_core::connectors::Dialect::{self, MySql, Postgres, Sqlite, Weir};
 use weir_core::connectors::Lookup;
+use weir_core::literal::postgres_type;
 use weir_core::types::{decimal_digits, sql_name};
 use weir_engine::rules::Checked;
 
@@ -321,25 +322,6 @@ pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
         (Some(from), Some(wide)) if to.is_decimal() => from.0 <= wide.0 && from.1 <= wide.1,
         _ => from == to || (from.is_string() && to.is_string()),
     }
-}
-
-pub(super) fn postgres_type(data_type: &DataType) -> Option<&'static str> {
-    Some(match data_type {
-        DataType::Boolean => "bool",
-        DataType::Int16 => "int2",
-        DataType::Int32 => "int4",
-        DataType::Int64 => "int8",
-        DataType::Float32 => "float4",
-        DataType::Float64 => "float8",
-        DataType::Decimal128(..) | DataType::Decimal256(..) => "numeric",
-        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "text",
-        DataType::Binary => "bytea",
-        DataType::Date32 => "date",
-        DataType::Time64(TimeUnit::Microsecond) => "time",
-        DataType::Timestamp(TimeUnit::Microsecond, None) => "timestamp",
-        DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => "timestamptz",
-        _ => return None,
-    })
 }
 
 /// Binary COPY does not say what type a value has, so an expression is cast to the one that is decoded.

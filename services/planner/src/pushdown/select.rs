@@ -266,6 +266,12 @@ impl Select {
             }),
             _ => None,
         };
-        Fragment { connection: self.connection.clone(), sql, schema: types::schema_of(columns), ranges }
+        Fragment {
+            connection: self.connection.clone(),
+            sql,
+            schema: types::schema_of(columns),
+            ranges,
+            native: false,
+        }
     }
 }

@@ -21,8 +21,8 @@ pub(crate) use self::parameters::Parameters;
 use crate::pivot::Pivots;
 use crate::session::Session;
 
-/// A table that a statement reads under a name that no user can type.
-pub(crate) type Given = (&'static str, Arc<dyn TableProvider>);
+/// Tables that a statement reads by names which no connection resolves.
+pub(crate) type Given = Vec<(TableReference, Arc<dyn TableProvider>)>;
 
 impl Session {
     /// `views` are those being expanded, outermost first.
@@ -32,10 +32,20 @@ impl Session {
         parameters: &mut Parameters<'_>,
         views: &[TableName],
     ) -> Result<LogicalPlan> {
+        self.plan_query_with(query, parameters, views, Given::new()).await
+    }
+
+    pub(crate) async fn plan_query_with(
+        self: &Arc<Self>,
+        query: Box<Query>,
+        parameters: &mut Parameters<'_>,
+        views: &[TableName],
+        given: Given,
+    ) -> Result<LogicalPlan> {
         let titles = columns::titles(&query);
         let mut statement = Statement::Query(query);
         parameters.number(&mut statement)?;
-        titles.apply(self.plan_numbered(statement, parameters, views, None).await?)
+        titles.apply(self.plan_numbered(statement, parameters, views, given).await?)
     }
 
     /// Plans a query whose parameters already have their slots.
@@ -44,11 +54,11 @@ impl Session {
         mut statement: Statement,
         parameters: &mut Parameters<'_>,
         views: &[TableName],
-        given: Option<Given>,
+        given: Given,
     ) -> Result<LogicalPlan> {
         letter_case::match_ctes(&mut statement);
         let mut scope = Scope::new(&self.state);
-        scope.tables.extend(given.map(|(name, table)| (TableReference::bare(name), Ok(table))));
+        scope.tables.extend(given.into_iter().map(|(name, table)| (name, Ok(table))));
         let mut references = table_references(&statement);
         references.retain(|(reference, _)| !scope.tables.contains_key(reference));
         let tables = join_all(references.iter().map(|(_, name)| self.table(name, views))).await;

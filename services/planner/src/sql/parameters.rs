@@ -43,6 +43,33 @@ impl<'a> Parameters<'a> {
         Self { open: true, ..Self::bound(given) }
     }
 
+    pub(crate) fn given(&self) -> &'a Params {
+        self.given
+    }
+
+    /// The values for a script with these parameters, by name. While the script is only prepared, a missing one is NULL.
+    pub(crate) fn for_script(&mut self, names: Vec<String>) -> Params {
+        let unnamed = names.iter().zip(1u32..).filter(|(name, _)| self.given.get(name).is_none()).filter_map(
+            |(name, position)| {
+                Some((
+                    name.clone(),
+                    self.given
+                        .get(&position.to_string())
+                        .cloned()
+                        .or(self.open.then_some(ScalarValue::Null))?,
+                ))
+            },
+        );
+        let params = self
+            .given
+            .names()
+            .filter_map(|name| Some((name.to_owned(), self.given.get(name)?.clone())))
+            .chain(unnamed)
+            .collect();
+        self.names = names;
+        params
+    }
+
     pub(crate) fn all_bound(&self) -> bool {
         self.slots.iter().all(|slot| slot.value.is_some())
     }

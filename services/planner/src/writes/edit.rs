@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBat
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::*;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -321,7 +322,9 @@ impl Session {
         let (query, new_rows) = edit.into_query(table.definition()?)?;
         let with_row_ids =
             SourceTable::provider(self, self.services.storage.open(&table.snapshot(true)).await?);
-        let plan = self.plan_numbered(query, parameters, &[], Some((TARGET, with_row_ids))).await?;
+        let plan = self
+            .plan_numbered(query, parameters, &[], vec![(TableReference::bare(TARGET), with_row_ids)])
+            .await?;
         Ok(self.write_plan((target, mode, Layout::default()), plan, |rows| edits(rows, new_rows, schema)))
     }
 }

@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Silent(BoxFuture<'static, Result<()>>),
     /// Returns the number of rows that it wrote.
     Counting(BoxFuture<'static, Result<u64>>),
+    /// The same, for a script's output.
+    Building(BoxFuture<'static, Result<u64>>),
 }
 
 impl Command {
@@ -46,7 +48,7 @@ impl Command {
     pub(crate) fn schema(&self) -> SchemaRef {
         match self {
             Self::Silent(_) => Schema::empty().into(),
-            Self::Counting(_) => types::schema_of([("count", DataType::Int64)]),
+            Self::Counting(_) | Self::Building(_) => types::schema_of([("count", DataType::Int64)]),
         }
     }
 
@@ -54,7 +56,7 @@ impl Command {
         let schema = self.schema();
         Ok(match self {
             Self::Silent(work) => work.await.map(|()| Rows::empty(schema))?,
-            Self::Counting(work) => {
+            Self::Counting(work) | Self::Building(work) => {
                 RecordBatch::try_new(schema, vec![Arc::new(Int64Array::from(vec![work.await? as i64]))])?
                     .into()
             }
@@ -92,7 +94,7 @@ impl Session {
         layout: Layout,
         rows: Rows,
     ) -> Result<Written> {
-        let write = Write { table: target.name.clone(), mode, layout, expires: target.expires() };
+        let write = Write { table: target.name.clone(), mode, layout, expires: target.expires(), note: None };
         self.services.storage.write(write, rows).await
     }
 

@@ -1,0 +1,123 @@
+//! The plan nodes that read a source: its table, and a fragment of SQL over its tables.
+
+mod exec;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session as DataFusionSession, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics, project_schema};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use weir_core::connectors::Table;
+use weir_core::planner::{FragmentReport, LocalWork};
+
+pub(crate) use self::exec::{FragmentExec, fragments, with_columns};
+use crate::pushdown::{Aliases, Select};
+use crate::session::Session;
+
+/// A source's table, before pushdown.
+#[derive(Debug)]
+pub(crate) struct SourceTable {
+    pub(crate) session: Arc<Session>,
+    pub(crate) table: Table,
+    schema: SchemaRef,
+}
+
+impl SourceTable {
+    /// The table's own provider, if it is in this process, and else one that sends fragments.
+    pub(crate) fn provider(session: &Arc<Session>, mut table: Table) -> Arc<dyn TableProvider> {
+        table
+            .provider
+            .take()
+            .unwrap_or_else(|| Arc::new(Self { session: session.clone(), schema: table.schema(), table }))
+    }
+}
+
+#[async_trait]
+impl TableProvider for SourceTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Reached only when nothing was pushed down.
+    async fn scan(
+        &self,
+        state: &dyn DataFusionSession,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let local =
+            vec![LocalWork { operation: "everything".into(), reason: "planner.pushdown is false".into() }];
+        let select = Select::table(self, &mut Aliases::default());
+        FragmentTable { select, schema: self.schema(), local }.scan(state, projection, &[], None).await
+    }
+}
+
+/// A table, so that columns which nothing reads are still pruned from it.
+#[derive(Debug)]
+pub(crate) struct FragmentTable {
+    pub(crate) select: Select,
+    pub(crate) schema: SchemaRef,
+    pub(crate) local: Vec<LocalWork>,
+}
+
+#[async_trait]
+impl TableProvider for FragmentTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn DataFusionSession,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = project_schema(&self.schema, projection)?;
+        let select = self.select.clone().keep(projection.map(Vec::as_slice));
+        let fragment = select.fragment();
+        let report = FragmentReport {
+            connection: fragment.connection.clone(),
+            runs_on: select.dialect.name().into(),
+            sql: fragment.sql.clone(),
+            estimated_rows: select.rows.ceil() as u64,
+            local: self.local.clone(),
+        };
+        Ok(Arc::new(FragmentExec::new(
+            select.session.clone(),
+            fragment,
+            report,
+            statistics(&select, &schema),
+            schema,
+        )))
+    }
+}
+
+/// They choose which side of a local join is built into a hash table.
+fn statistics(select: &Select, schema: &SchemaRef) -> Statistics {
+    const TEXT_BYTES: usize = 32;
+    let rows = select.rows.ceil() as usize;
+    let width: usize =
+        schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(TEXT_BYTES)).sum();
+    let mut statistics = Statistics::new_unknown(schema)
+        .with_num_rows(Precision::Inexact(rows))
+        .with_total_byte_size(Precision::Inexact(rows.saturating_mul(width)));
+    for (column, term) in statistics.column_statistics.iter_mut().zip(&select.terms) {
+        column.distinct_count =
+            term.distinct.map_or(Precision::Absent, |count| Precision::Inexact(count as usize));
+    }
+    statistics
+}
