@@ -20,7 +20,7 @@ const PUSHED: &[(&str, &str)] = &[
     ("SELECT s FROM db.fruit ORDER BY s DESC LIMIT 2", "LIMIT 2"),
     ("SELECT tag, avg(id) FROM db.b GROUP BY tag", "count("),
     ("SELECT count(DISTINCT tag) FROM db.b", "count("),
-    ("SELECT tag FROM db.b GROUP BY tag HAVING sum(id * 2) > 3", "GROUP BY"),
+    ("SELECT tag, sum(id * 2) FROM db.b GROUP BY tag HAVING count(*) > 1", "GROUP BY"),
     ("SELECT tag, count(*) FROM db.a JOIN db.b ON a.id = b.id GROUP BY tag ORDER BY 2 LIMIT 1", " JOIN "),
     ("SELECT a.id, tag FROM db.a LEFT JOIN db.b ON a.id = b.id", "LEFT JOIN"),
     ("SELECT id FROM db.a WHERE NOT EXISTS (SELECT 1 FROM db.b WHERE a.id = b.id)", "NOT EXISTS"),

@@ -97,6 +97,7 @@ async fn shards_split_and_gather() {
     assert_eq!(server.mql("@shard-1(SELECT count(*), sum(id) FROM t WHERE id < 10)").await, json!([[4, 23]]));
 
     std::fs::remove_file(project.path("2.db")).unwrap();
+    std::fs::create_dir(project.path("2.db")).unwrap();
     server.mql_error("@shard-*(SELECT * FROM t)").await.assert(
         502,
         "source_unavailable",

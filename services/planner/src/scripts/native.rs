@@ -41,7 +41,7 @@ pub(super) fn rows_sql(dialect: Dialect, rows: &RecordBatch) -> Result<String> {
         )
     };
     Ok(match rows.num_rows() {
-        0 => format!("{first} FROM (SELECT 1) AS nothing WHERE 0 = 1"),
+        0 => format!("{first} FROM (SELECT 1) AS one_row WHERE 0 = 1"),
         1 => first,
         count => format!("{first} UNION ALL VALUES {}", (1..count).map(tuple).collect::<Vec<_>>().join(", ")),
     })
@@ -53,7 +53,7 @@ pub(super) fn list_sql(dialect: Dialect, values: &dyn Array, before: &mut String
         return Ok(dialect.literals(values)?.join(", "));
     }
     if dialect != Postgres {
-        return Ok("SELECT NULL FROM (SELECT 1) AS nothing WHERE 0".into());
+        return Ok("SELECT NULL FROM (SELECT 1) AS one_row WHERE 0".into());
     }
     // Postgres would take that NULL for a text. An array literal gets its type from the other side.
     let start = before.trim_end_matches(|letter: char| letter == '(' || letter.is_whitespace());
