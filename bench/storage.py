@@ -26,9 +26,10 @@ UPSERT_ROWS = 10_000
 
 
 @contextmanager
-def fresh_server(bench: Bench) -> Iterator[tuple[weir.Weir, Path]]:
+def fresh_server(bench: Bench, **more: object) -> Iterator[tuple[weir.Weir, Path]]:
     with tempfile.TemporaryDirectory(dir=bench.data.project.parent) as name:
-        (Path(name) / "connections.json").write_text(json.dumps({"lake": f"file://{bench.data.project}/data"}))
+        connections = {"lake": f"file://{bench.data.project}/data", "sales": bench.data.sales_url, **more}
+        (Path(name) / "connections.json").write_text(json.dumps(connections))
         with weir.serve(Path(name)) as server:
             yield server, Path(name)
 

@@ -44,9 +44,7 @@ def test_adbc_ingests_a_data_frame(server, connection, cursor):
         raise ValueError("the client's own source failed")
 
     with pytest.raises(Exception, match="own source"):
-        ingest(
-            "frames", pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), failing()), "replace"
-        )
+        ingest("frames", pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), failing()), "replace")
     assert server.rest("SELECT count(*) FROM frames") == [(4,)]
     ingest("frames", frame[["id"]], mode="replace")
     cursor.execute("FROM frames")
