@@ -46,10 +46,10 @@ def main() -> None:
         data = Tpch(folder / "project", postgres, stack.enter_context(servers.mariadb(folder)), options.scale)
         data.prepare()
         bench = Bench(data, options.seed, options.runs)
-        results = [result for name in options.workloads or WORKLOADS for result in WORKLOADS[name](bench)]
-
-    print("| Workload | Weir | Peer | Peer's time | Weir's speed-up | Notes |\n|---|--:|---|--:|--:|---|")
-    print(*(result.row() for result in results), sep="\n")
+        print("| Workload | Weir | Peer | Peer's time | Weir's speed-up | Notes |\n|---|--:|---|--:|--:|---|")
+        for name in options.workloads or WORKLOADS:
+            for result in WORKLOADS[name](bench):
+                print(result.row(), flush=True)
 
 
 if __name__ == "__main__":

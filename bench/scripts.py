@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import partial
 
 from harness import tpch, weir
@@ -38,16 +39,19 @@ def dashboard(bench: Bench) -> Iterator[Result]:
         files = folder / ".weir/tables/root/totals/*.parquet"
         connection = http.client.HTTPConnection(server.http)
         ours, theirs = [], []
-        for day, mode, _ in random.Random(bench.seed).choices(totals, k=READS):
+        for day, mode, amount in random.Random(bench.seed).choices(totals, k=READS):
             body = json.dumps({"file": "dashboard.mql", "params": {"day": day, "mode": mode}}).encode()
             started = time.perf_counter()
             connection.request("POST", "/v1/query", body, {"content-type": "application/json"})
             reply = connection.getresponse().read()
-            middle = time.perf_counter()
+            ours.append(time.perf_counter() - started)
+            rows = json.loads(reply, parse_float=Decimal)["data"]
+            tpch.check_same("a total", [(row["amount"],) for row in rows], [(amount,)])
+        for day, mode, amount in random.Random(bench.seed).choices(totals, k=READS):
+            started = time.perf_counter()
             found = duck.execute(f"SELECT amount FROM '{files}' WHERE day = ? AND mode = ?", [day, mode]).fetchall()
-            ours.append(middle - started)
-            theirs.append(time.perf_counter() - middle)
-            tpch.check_same("a total", [(row["amount"],) for row in json.loads(reply)["data"]], found)
+            theirs.append(time.perf_counter() - started)
+            tpch.check_same("a total", [(amount,)], found)
     notes = f"{len(totals):,} rows. The 99th percentile is {duration(statistics.quantiles(ours, n=100)[-1])}"
     name = "A saved script that reads a pre-computed table, over REST"
     yield Result(name, statistics.median(ours), DUCKDB, statistics.median(theirs), notes)

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use weir_core::connectors::{Dialect, TableKind};
 use weir_core::names::HOME_CONNECTION;
-use weir_core::planner::{CatalogFilter, Planner, Query};
+use weir_core::planner::{CatalogFilter, Planner, Query, Request};
 use weir_core::{Code, Error, Result, runtime};
 
 use crate::remote::Server;
@@ -55,6 +55,10 @@ async fn try_everything(planner: &dyn Planner) -> Result<Vec<Finding>> {
             described.map(|_| "view".into()).map_err(|error| Error { span: None, ..error }),
         ));
     }
+    let scripts = planner.manage(Default::default(), Request::Scripts).await?;
+    let scripts: Vec<(String, Option<Error>)> =
+        serde_json::from_value(scripts).map_err(|error| Code::Internal.error(error))?;
+    findings.extend(scripts.into_iter().map(|(name, fault)| (name, fault.map_or(Ok("script".into()), Err))));
     Ok(findings)
 }
 

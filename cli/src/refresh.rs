@@ -40,7 +40,8 @@ pub(crate) async fn run(target: Target, Options { file, dry_run, run }: Options,
             let indent = "  ".repeat(script["depth"].as_u64().filter(|_| dry_run).unwrap_or(0) as usize);
             let mut line = format!("{indent}{}: {}", text("script"), text("status"));
             if let Some(rows) = script["rows"].as_u64() {
-                line += &format!(" {} with {rows} rows in {} s", text("output"), script["seconds"]);
+                let unit = if rows == 1 { "row" } else { "rows" };
+                line += &format!(" {} with {rows} {unit} in {} s", text("output"), script["seconds"]);
             }
             line.extend(script["reason"].as_str().map(|reason| format!(" ({reason})")));
             spinner.suspend(|| println!("{line}"));

@@ -85,3 +85,13 @@ async fn the_demo_joins_its_sources() {
     assert_eq!(server.value(sql).await, 20_000);
     assert!(project.path("weir-demo/shop.db").exists() && !project.path("connections.json").exists());
 }
+
+#[test]
+fn check_finds_faulty_scripts() {
+    let project = Project::empty();
+    project.write("queries/good.mql", "SELECT 1");
+    assert!(project.output(&["check"]).unwrap().contains("queries/good.mql"));
+    project.write("queries/loop.mql", "SELECT * FROM loop.mql");
+    project.write("queries/open.mql", "SELECT * FROM @weir(SELECT 1");
+    assert!(project.output(&["check"]).unwrap_err().contains("2 of 4 checks failed"));
+}

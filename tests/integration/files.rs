@@ -34,6 +34,14 @@ async fn every_spelling_of_a_csv_gives_the_same_table() {
             "report.csv",
             "Sales report,,,,,\n\n id , zip,price,day,paid,note\n,,,,,\n 1,00123, 1234.5 ,04/03/2026,true,\"a,b\"\n\n2,,0.25,31/12/2026,false,\"\"\n,,,,,\n",
         ),
+        (
+            "typed.csv",
+            "id, zip, price, day, paid, note\n1, 00123, 1234.5, 2026-03-04, true, \"a,b\"\n2, , 0.25, 2026-12-31, false, \"\"\n",
+        ),
+        (
+            "ended.csv",
+            "id|zip|price|day|paid|note|\n1|00123|1234.5|2026-03-04|true|a,b|\n2||0.25|2026-12-31|false|\"\"|\n",
+        ),
     ];
     let project = Project::with_files(&files);
     for (tool, extension) in [("gzip", "gz"), ("bzip2", "bz2")] {
@@ -46,7 +54,7 @@ async fn every_spelling_of_a_csv_gives_the_same_table() {
         {"id": 2, "zip": null, "price": 0.25, "day": "2026-12-31", "paid": false, "note": ""},
     ]);
     let server = Server::start(&project);
-    for table in ["clean", "windows", "german", "tabs", "report", "gzip", "bzip2"] {
+    for table in ["clean", "windows", "german", "tabs", "report", "typed", "ended", "gzip", "bzip2"] {
         assert_eq!(read(&server, table).await, expected, "{table}");
     }
 }
@@ -56,6 +64,7 @@ async fn types_fit_every_value() {
     let late = format!("v\n{}n/b\n", "1\n".repeat(50_000));
     let project = Project::with_files(&[
         ("late.csv", &late),
+        ("signs.csv", "amount,label\n\"(1,000.50)\",(1)\n2.25-,(2)\n−3,(3)\n"),
         (
             "digits.csv",
             "big,exact,moment,missing\n123456789012345678901,1234567890123456.789,2026-01-02 03:04:05+01:00,NA\n1,1,2026-01-02T03:04Z,2\n",
@@ -67,6 +76,8 @@ async fn types_fit_every_value() {
     ]);
     let server = Server::start(&project);
     assert_eq!(server.value("SELECT max(v) FROM lake.late").await, "n/b");
+    let signs = server.rows("SELECT sum(amount), min(label) FROM lake.signs").await;
+    assert_eq!(signs, json!([[-1005.75, "(1)"]]));
     assert_eq!(
         read(&server, "digits").await,
         json!([

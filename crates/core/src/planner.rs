@@ -61,6 +61,8 @@ pub enum Request {
     Connections,
     Tables,
     Registrable,
+    /// Each saved script, with its fault if it has one.
+    Scripts,
     Table(Vec<Name>, Action),
     /// Makes a temporary view of a query or, with `materialize`, a temporary table of its rows.
     Attach {

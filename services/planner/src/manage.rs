@@ -36,6 +36,7 @@ impl Session {
         };
         match request {
             Request::Connections => Ok(json!(self.connections().await?)),
+            Request::Scripts => Ok(json!(self.check_scripts().await?)),
             Request::Registrable => storage.registrable().await,
             Request::Tables => {
                 let mut tables = self.visible_objects().await?;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -18,6 +20,9 @@ use crate::remote::{self, FragmentExec};
 use crate::{Services, pushdown};
 
 const MAX_EXPANSIONS: usize = 10_000;
+
+/// Below this, handing rows to other threads takes longer than the work on them.
+const SMALL_ROWS: usize = 64 * 1024;
 
 #[derive(PartialEq)]
 pub(crate) enum Purpose {
@@ -100,7 +105,13 @@ impl Session {
         if self.services.settings.planner.pushdown {
             plan = pushdown::push_down(plan, &self.state)?;
         }
-        Ok(self.state.query_planner().create_physical_plan(&plan, &self.state).await?)
+        let alone = is_small(&plan).then(|| {
+            let mut state = self.state.clone();
+            state.config_mut().options_mut().execution.target_partitions = 1;
+            state
+        });
+        let state = alone.as_ref().unwrap_or(&self.state);
+        Ok(state.query_planner().create_physical_plan(&plan, state).await?)
     }
 
     pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {
@@ -161,4 +172,21 @@ impl Session {
         self.waiting_for.lock().push(connection.into());
         Waiting(self.clone(), connection.into())
     }
+}
+
+/// Whether each table of the plan is known to be small, and nothing multiplies their rows.
+fn is_small(plan: &LogicalPlan) -> bool {
+    let mut small = true;
+    let _ = plan.apply_with_subqueries(|node| {
+        small &= match node {
+            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
+                .ok()
+                .and_then(|table| table.statistics()?.num_rows.get_value().copied())
+                .is_some_and(|rows| rows <= SMALL_ROWS),
+            LogicalPlan::Unnest(_) => false,
+            other => other.inputs().len() < 2,
+        };
+        Ok(TreeNodeRecursion::Continue)
+    });
+    small
 }

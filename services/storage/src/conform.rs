@@ -58,6 +58,9 @@ pub(crate) fn check_definition(definition: &Definition) -> Result<()> {
     {
         return Err(invalid(format!("the column {name} is named twice")));
     }
+    if columns.fields().is_empty() {
+        return Err(invalid("there are no columns, as in an empty file".into()));
+    }
     if !(partition_by.len() + 1..=MAX_COLUMNS).contains(&columns.fields().len()) {
         return Err(invalid(format!(
             "a table needs a column that it is not partitioned by, and has at most {MAX_COLUMNS}"

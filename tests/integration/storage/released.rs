@@ -1,5 +1,5 @@
 //! What a released Weir stored still opens. Each folder of `fixtures/released/` is a project that one wrote,
-//! with the statements in `made_by.sql`. A folder is never changed: a new format gets a new one.
+//! by `made_by.sql` or its scripts. A folder is never changed: a new format gets a new one.
 
 use serde_json::json;
 
@@ -19,6 +19,17 @@ async fn format_1_opens_and_takes_writes() {
     let written = server.put("shop.orders?partial=true", json!([{"id": 3, "price": 1}])).await.unwrap();
     assert!(written["updated"] == 1 && written["version"].as_i64() > table["version"].as_i64());
     assert_eq!(server.rows("FROM totals").await, json!([[10.5]]));
+}
+
+#[tokio::test]
+async fn format_2_remembers_its_scripts() {
+    let project = Project::copy_of("tests/integration/fixtures/released/2");
+    let plan = project.output(&["refresh", "totals.mql", "--dry-run", "--format", "json"]).unwrap();
+    assert!(plan.contains(r#""status":"fresh""#), "{plan}");
+    let server = Server::start(&project);
+    assert_eq!(server.rows("FROM totals").await, json!([["EU", 3]]));
+    let runs = server.rows("SELECT script, rows FROM information_schema.script_runs").await;
+    assert_eq!(runs, json!([["queries/totals.mql", 1]]));
 }
 
 #[test]

@@ -28,7 +28,8 @@ impl<R: BufRead> Sheet<R> {
         let fits = SEPARATORS.into_iter().filter_map(|separator| Some((fit(&sample, separator)?, separator)));
         // With one column, no character separates.
         let best = fits.max_by_key(|(fit, _)| (fit.regular_rows, fit.title_rows == 0));
-        let (title_rows, separator) = best.map_or((0, 0), |(fit, separator)| (fit.title_rows, separator));
+        let (title_rows, width, separator) =
+            best.map_or((0, 1, 0), |(fit, separator)| (fit.title_rows, fit.width, separator));
 
         let mut records = Records::new(Cursor::new(sample).chain(file), separator);
         let (mut names, mut skipped) = (Vec::new(), 0);
@@ -36,6 +37,8 @@ impl<R: BufRead> Sheet<R> {
             if !record.is_blank() {
                 if skipped == title_rows {
                     names = record.trimmed();
+                    names.truncate(width);
+                    records.spaced = record.is_spaced();
                     break;
                 }
                 skipped += 1;
@@ -73,6 +76,8 @@ struct Fit {
     title_rows: usize,
     /// The header and the rows that are as wide.
     regular_rows: usize,
+    /// Without the empty fields that a separator at the end of each line leaves.
+    width: usize,
 }
 
 fn fit(sample: &[u8], separator: u8) -> Option<Fit> {
@@ -89,5 +94,6 @@ fn fit(sample: &[u8], separator: u8) -> Option<Fit> {
     let regular_rows = rows[title_rows..].iter().filter(|row| row.len() == header.len()).count();
     let is_data =
         header.iter().all(|cell| cell.parse::<f64>().is_ok()) || regular_rows < (rows.len() / 2).max(2);
-    (title_rows == 0 || !is_data).then_some(Fit { title_rows, regular_rows })
+    let filled = rows[title_rows..].iter().filter_map(|row| row.iter().rposition(|cell| !cell.is_empty()));
+    (title_rows == 0 || !is_data).then_some(Fit { title_rows, regular_rows, width: filled.max()? + 1 })
 }

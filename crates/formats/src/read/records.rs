@@ -16,6 +16,8 @@ pub(super) struct Records<R> {
     bytes: Vec<u8>,
     /// Where each field ends, and whether it is NULL.
     ends: Vec<(usize, bool)>,
+    /// Whether the spaces after a separator belong to it.
+    pub(super) spaced: bool,
 }
 
 pub(super) struct Record<'a> {
@@ -38,6 +40,10 @@ impl<'a> Record<'a> {
         self.text.trim().is_empty() && (self.len() > 1 || !self.text.is_empty() || self.get(0).is_none())
     }
 
+    pub(super) fn is_spaced(&self) -> bool {
+        (1..self.len()).all(|index| self.get(index).is_some_and(|text| text.starts_with(' ')))
+    }
+
     pub(super) fn trimmed(&self) -> Vec<String> {
         (0..self.len()).map(|index| self.get(index).unwrap_or_default().trim().to_owned()).collect()
     }
@@ -50,7 +56,7 @@ pub(super) fn malformed(line: u64, what: impl std::fmt::Display) -> Error {
 impl<R: BufRead> Records<R> {
     pub(super) fn new(input: R, separator: u8) -> Self {
         let parser = ReaderBuilder::new().delimiter(separator).build();
-        Self { input: input.chain(&b"\n"[..]), parser, bytes: vec![0; 4096], ends: Vec::new() }
+        Self { input: input.chain(&b"\n"[..]), parser, bytes: vec![0; 4096], ends: Vec::new(), spaced: false }
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
@@ -69,6 +75,10 @@ impl<R: BufRead> Records<R> {
             if end == 0 && self.ends.is_empty() && !quoted {
                 let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
                 line = self.parser.line() + breaks.filter(|byte| **byte == b'\n').count() as u64;
+            }
+            if self.spaced && end == start && !quoted && !self.ends.is_empty() && input[0] == b' ' {
+                self.input.consume(1);
+                continue;
             }
             let (result, read, written) = self.parser.read_field(input, &mut self.bytes[end..]);
             end += written;

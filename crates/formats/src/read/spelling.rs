@@ -179,9 +179,18 @@ type Reading<'a> = (Kind, Cow<'a, str>);
 
 fn read(text: &str, convention: Convention) -> Reading<'_> {
     number(text, convention)
+        .or_else(|| negative(text, convention))
         .or_else(|| word(text))
         .or_else(|| temporal(text, convention))
         .unwrap_or((Kind::Text, text.into()))
+}
+
+/// With a typeset minus or, as in accounts, `(1.50)` or `1.50-`. A bare `(1)` may be a label.
+fn negative(text: &str, convention: Convention) -> Option<Reading<'_>> {
+    let in_accounts = || text.strip_suffix('-').or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+    let digits = text.strip_prefix('−').or_else(|| in_accounts().filter(|digits| !all_digits(digits)))?;
+    let (kind, standard) = number(digits, convention).filter(|_| !digits.starts_with('-'))?;
+    Some((kind, format!("-{standard}").into()))
 }
 
 fn word(text: &str) -> Option<Reading<'_>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use weir_core::{Code, Result};
+use weir_core::{Code, Error, Result};
 use weir_mql::Item;
 
 use super::Source;
@@ -51,6 +51,18 @@ pub(super) fn check_cycle(chain: &[String], next: &Source) -> Result<()> {
 }
 
 impl Session {
+    /// Each saved script's name, and what keeps it from running.
+    pub(crate) async fn check_scripts(&self) -> Result<Vec<(String, Option<Error>)>> {
+        let (saved, mut findings) = (self.saved_scripts().await?, Vec::new());
+        for script in &saved {
+            findings.push(match script {
+                Ok(source) => (source.name().into(), self.graph(source.clone(), &saved).await.err()),
+                Err(error) => ("a script".into(), Some(error.clone())),
+            });
+        }
+        Ok(findings)
+    }
+
     /// No other script, of the graph or of those in `saved`, may have the output of one of its nodes.
     pub(super) async fn graph(&self, root: Arc<Source>, saved: &[Result<Arc<Source>>]) -> Result<Graph> {
         let mut graph = Graph::default();
