@@ -43,7 +43,7 @@ fn crashed(error: JoinError) -> Error {
 pub fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
-    let task = AbortOnDropHandle::new(COMPUTE.spawn(work));
+    let task = AbortOnDropHandle::new(TASKS.spawn_on(work, COMPUTE.handle()));
     async move { task.await.map_err(crashed)? }
 }
 

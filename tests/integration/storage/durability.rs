@@ -134,3 +134,12 @@ async fn small_appends_are_compacted_by_themselves() {
         (&json!(1), json!([[60, 1770]]))
     );
 }
+
+/// Or a load that fills the disk would leave it full.
+#[test]
+fn a_command_that_fails_takes_its_files_away() {
+    let project = Project::empty();
+    let late_failure = "CREATE TABLE t AS SELECT 1 / (value - 1500000) AS n FROM range(1500001)";
+    assert!(project.output(&["query", late_failure]).unwrap_err().contains("zero"));
+    assert_eq!(parquet_files(&project.path(".weir")).len(), 0);
+}
