@@ -272,7 +272,7 @@ async fn an_output_built_with_values_is_not_read_with_others() {
     let report =
         project.output(&["refresh", "made.mql", "-p", "region=US", "--server", &server.url]).unwrap();
     assert!(
-        report.starts_with("queries/made.mql: built weir.made with 1 rows")
+        report.starts_with("queries/made.mql: built weir.made with 1 row in")
             && report.contains("parameters have changed"),
         "{report}"
     );
