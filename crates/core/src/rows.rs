@@ -46,6 +46,19 @@ impl Rows {
     pub async fn collect(self) -> Result<Vec<RecordBatch>> {
         self.batches.try_collect().await
     }
+
+    /// `None` as soon as the rows take more than `limit` bytes.
+    pub async fn collect_within(mut self, limit: usize) -> Result<Option<Vec<RecordBatch>>> {
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        while let Some(batch) = self.batches.try_next().await? {
+            bytes += size_of(&batch);
+            if bytes > limit {
+                return Ok(None);
+            }
+            batches.push(batch);
+        }
+        Ok(Some(batches))
+    }
 }
 
 fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

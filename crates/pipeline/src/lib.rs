@@ -157,19 +157,14 @@ impl Shared {
     }
 
     async fn execute(&self, text: String) -> Result<Rows> {
-        let Rows { schema, mut batches } =
-            self.executor.execute(Query { text, ..self.pipeline.query.clone() }).await?;
-        let (mut held, mut bytes) = (Vec::new(), 0);
-        while let Some(batch) = batches.try_next().await? {
-            bytes += weir_core::size_of(&batch);
-            if bytes > MAX_RESULT_BYTES {
-                return Err(Code::TooLarge
-                    .error("one row's result is larger than 256 MB")
-                    .with_hint("write it to a table with @output"));
-            }
-            held.push(Ok(batch));
-        }
-        Ok(Rows::new(schema, stream::iter(held)))
+        let rows = self.executor.execute(Query { text, ..self.pipeline.query.clone() }).await?;
+        let schema = rows.schema.clone();
+        let held = rows.collect_within(MAX_RESULT_BYTES).await?.ok_or_else(|| {
+            Code::TooLarge
+                .error("one row's result is larger than 256 MB")
+                .with_hint("write it to a table with @output")
+        })?;
+        Ok(Rows::new(schema, stream::iter(held).map(Ok)))
     }
 }
 

@@ -14,11 +14,10 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::Statement;
-use futures::TryStreamExt;
 use futures::future::{BoxFuture, try_join_all};
 use weir_core::connectors::{self, Connection, Dialect};
 use weir_core::names::HOME_CONNECTION;
-use weir_core::{Code, Params, Result, size_of, types};
+use weir_core::{Code, Params, Result, types};
 use weir_engine::table_references;
 use weir_mql::{Fragment, Item, Kind, Position, Token, line_and_column};
 
@@ -245,19 +244,12 @@ impl Compiler<'_> {
     async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
         let rows = self.session.run(plan).await?;
         let schema = types::plain_schema(&rows.schema);
-        let (mut rows, mut batches, mut bytes) = (rows.cast(schema), Vec::new(), 0);
-        while let Some(batch) = rows.batches.try_next().await? {
-            bytes += size_of(&batch);
-            if bytes > MAX_INLINE_BYTES {
-                let error = Code::TooLarge
-                    .error("the fragment's rows are over 64 MB, too many to send into a source's SQL");
-                return Err(
-                    error.with_hint("join the two in Weir, or write the rows to the source with @output")
-                );
-            }
-            batches.push(batch);
-        }
-        Ok(arrow::compute::concat_batches(&rows.schema, &batches)?)
+        let batches = rows.cast(schema.clone()).collect_within(MAX_INLINE_BYTES).await?.ok_or_else(|| {
+            Code::TooLarge
+                .error("the fragment's rows are over 64 MB, too many to send into a source's SQL")
+                .with_hint("join the two in Weir, or write the rows to the source with @output")
+        })?;
+        Ok(arrow::compute::concat_batches(&schema, &batches)?)
     }
 
     fn native_sql(
