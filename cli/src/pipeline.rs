@@ -22,7 +22,7 @@ use crate::query::Run;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// A .sql or .mql file with Mustache tags, or such a text itself
+    /// A .sql, .pql or .mql file with Mustache tags, or such a text itself
     template: String,
     /// A JSON, CSV or Parquet file of rows
     #[arg(long, value_name = "FILE", required_unless_present = "from", conflicts_with = "from")]

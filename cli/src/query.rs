@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::value::RawValue;
 use weir_core::planner::Query;
-use weir_core::{Code, Params, Result, Rows, runtime};
+use weir_core::{Arguments, Code, Result, Rows, runtime};
 
 use crate::output::{Output, print};
 use crate::{Target, io_failure};
@@ -13,7 +13,7 @@ pub(crate) struct Options {
     /// The query, or - to read it from standard input
     #[arg(allow_hyphen_values = true)]
     text: String,
-    /// sql or mql
+    /// sql, comprehension or mql
     #[arg(long, default_value = "sql")]
     language: String,
     #[command(flatten)]
@@ -55,8 +55,8 @@ impl Run {
             Ok(format!("{}:{value}", serde_json::Value::from(name.trim())))
         };
         let members = self.params.iter().map(member).collect::<Result<Vec<_>>>()?;
-        let json = RawValue::from_string(format!("{{{}}}", members.join(","))).map_err(io_failure)?;
-        Ok(Query { params: Params::from_json(&json)?, timeout: self.timeout, ..Query::default() })
+        let params = Arguments::Json(format!("{{{}}}", members.join(",")).into());
+        Ok(Query { params, timeout: self.timeout, ..Query::default() })
     }
 }
 

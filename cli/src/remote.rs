@@ -7,9 +7,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use weir_core::connectors::Connection;
 use weir_core::planner::Query;
-use weir_core::{Code, Error, Params, Result, Rows};
-use weir_formats::Format;
-use weir_formats::write::{Numbers, encode};
+use weir_core::{Arguments, Code, Error, Result, Rows};
 use weir_pipeline::Executor;
 
 pub(crate) struct Server {
@@ -62,7 +60,9 @@ impl Executor for Server {
     async fn execute(&self, query: Query) -> Result<Rows> {
         let timeout = query.timeout.map(|timeout| humantime::format_duration(timeout).to_string());
         let (text, language, timeout) = (json!(query.text), json!(query.language), json!(timeout));
-        let (file, params) = (json!(query.file), params_json(&query.params).await?);
+        let file = json!(query.file);
+        // The commands take parameters only as JSON.
+        let params = if let Arguments::Json(json) = &query.params { json } else { "null" };
         let body = format!(
             r#"{{"query":{text},"file":{file},"language":{language},"params":{params},"timeout":{timeout}}}"#
         );
@@ -84,12 +84,6 @@ impl Executor for Server {
         let rest = chunks.map_ok(move |chunk| stream::iter(decode(&mut decoder, chunk.into()))).try_flatten();
         Ok(Rows::new(schema, stream::iter(first).chain(rest)))
     }
-}
-
-async fn params_json(params: &Params) -> Result<String> {
-    let object: Vec<_> =
-        encode(params.to_row()?.into(), Format::Ndjson, Numbers::Number).try_collect().await?;
-    String::from_utf8(object.concat()).map_err(crate::io_failure)
 }
 
 fn decode(decoder: &mut StreamDecoder, mut chunk: Buffer) -> Vec<Result<arrow::array::RecordBatch>> {

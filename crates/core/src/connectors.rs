@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
+use datafusion::common::stats::Precision;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{Name, TableName};
-use crate::{Result, Rows, types};
+use crate::{Result, Rows, shape, types};
 
 #[async_trait]
 pub trait Connectors: Send + Sync {
@@ -101,11 +102,10 @@ pub struct Table {
 
 impl Table {
     pub fn of_provider(name: TableName, provider: Arc<dyn TableProvider>) -> Self {
-        let schema = provider.schema();
         Self {
             name,
             dialect: Dialect::Weir,
-            columns: schema.fields().iter().map(|f| Column::plain(f.name(), f.data_type().clone())).collect(),
+            columns: Column::all_of(provider.as_ref()),
             estimated_rows: provider
                 .statistics()
                 .and_then(|s| s.num_rows.get_value().map(|rows| *rows as u64)),
@@ -138,9 +138,21 @@ pub struct Column {
     /// Whether an index starts with it.
     pub indexed: bool,
     pub distinct_values: Option<u64>,
+    /// Whether it is text that its source declares to be JSON.
+    pub json: bool,
 }
 
 impl Column {
+    pub fn all_of(provider: &dyn TableProvider) -> Vec<Self> {
+        let known = provider.statistics().map(|all| all.column_statistics).unwrap_or_default();
+        let column = |(index, field): (usize, &FieldRef)| Self {
+            nullable: known.get(index).is_none_or(|column| column.null_count != Precision::Exact(0)),
+            json: shape::is_json(field),
+            ..Self::plain(field.name(), field.data_type().clone())
+        };
+        provider.schema().fields().iter().enumerate().map(column).collect()
+    }
+
     /// A column that means the same in its source as in Weir.
     pub fn plain(name: impl Into<String>, data_type: DataType) -> Self {
         Self {
@@ -153,6 +165,7 @@ impl Column {
             nullable: true,
             indexed: false,
             distinct_values: None,
+            json: false,
         }
     }
 }

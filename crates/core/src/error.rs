@@ -47,6 +47,23 @@ pub enum Code {
     OutOfMemory,
     Timeout,
     StorageFull,
+    /// A comprehension's error, under Python's name for it.
+    #[serde(untagged)]
+    Python(Exception),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exception {
+    SyntaxError,
+    NameError,
+    TypeError,
+    ValueError,
+    KeyError,
+    IndexError,
+    AttributeError,
+    ZeroDivisionError,
+    OverflowError,
+    StopIteration,
 }
 
 impl Code {
@@ -65,7 +82,8 @@ impl Code {
             AlreadyExists | Conflict | DuplicateKey => 409,
             TooLarge => 413,
             UnsupportedMediaType => 415,
-            InvalidValue => 422,
+            Python(Exception::SyntaxError | Exception::NameError) => 400,
+            InvalidValue | Python(_) => 422,
             Cancelled => 499,
             InvalidSettings | Internal => 500,
             NotImplemented => 501,

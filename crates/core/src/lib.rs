@@ -9,12 +9,13 @@ pub mod planner;
 mod rows;
 pub mod runtime;
 pub mod settings;
+pub mod shape;
 pub mod storage;
 pub mod telemetry;
 pub mod types;
 
-pub use error::{Code, Error, Result, Span};
-pub use params::Params;
+pub use error::{Code, Error, Exception, Result, Span};
+pub use params::{Arguments, Params};
 pub use rows::{BATCH_ROWS, Rows, size_of};
 
 /// FNV-1a, which unlike the standard hasher is the same in every build.

@@ -1,6 +1,7 @@
 //! The values that a query's parameters are bound to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::kernels::cast_utils::parse_decimal;
@@ -10,6 +11,49 @@ use datafusion::logical_expr::binary::type_union_resolution;
 use serde_json::value::RawValue;
 
 use crate::{Code, Result};
+
+/// The parameters as a client sent them. Each language reads JSON in its own way.
+#[derive(Debug, Clone)]
+pub enum Arguments {
+    Json(Arc<str>),
+    Typed(Params),
+}
+
+impl Default for Arguments {
+    fn default() -> Self {
+        Self::Typed(Params::default())
+    }
+}
+
+impl From<Option<Box<RawValue>>> for Arguments {
+    fn from(json: Option<Box<RawValue>>) -> Self {
+        json.map(|json| Self::Json(json.get().into())).unwrap_or_default()
+    }
+}
+
+impl Arguments {
+    /// With the types that SQL gives them.
+    pub fn typed(&self) -> Result<Params> {
+        let read = |(name, json): (String, &RawValue)| {
+            let value = value(json, 0).map_err(|error| error.within(format!("parameter {name}")))?;
+            Ok((name, value))
+        };
+        match self {
+            Self::Json(json) => Self::entries(json)?.into_iter().map(read).collect(),
+            Self::Typed(params) => Ok(params.clone()),
+        }
+    }
+
+    /// Reads a JSON object of named values, or an array of positional ones.
+    pub fn entries(json: &str) -> Result<Vec<(String, &RawValue)>> {
+        if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(json) {
+            return Ok((1..).map(|position: u32| position.to_string()).zip(list).collect());
+        }
+        let named = serde_json::from_str::<BTreeMap<String, _>>(json)
+            .map_err(|_| Code::InvalidParameter.error("params must be an object or an array"))?;
+        Ok(named.into_iter().map(|(name, json)| (name.trim_start_matches(['$', '@']).into(), json)).collect())
+    }
+}
 
 /// Values by name. Positional parameters are named `1`, `2` and so on.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,26 +70,6 @@ impl Params {
 
     pub fn value_of(json: &RawValue) -> Result<ScalarValue> {
         value(json, 0)
-    }
-
-    /// Reads a JSON object of named values, or an array of positional ones.
-    pub fn from_json(json: &RawValue) -> Result<Self> {
-        let text = json.get();
-        let entries: Vec<(String, &RawValue)> = if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(text)
-        {
-            (1..).map(|position: u32| position.to_string()).zip(list).collect()
-        } else {
-            serde_json::from_str::<BTreeMap<_, _>>(text)
-                .map_err(|_| Code::InvalidParameter.error("params must be an object or an array"))?
-                .into_iter()
-                .collect()
-        };
-        let read = |(name, json): (String, &RawValue)| {
-            let name = name.trim_start_matches(['$', '@']).to_owned();
-            let value = value(json, 0).map_err(|error| error.within(format!("parameter {name}")))?;
-            Ok((name, value))
-        };
-        entries.into_iter().map(read).collect()
     }
 
     /// The values in one row of a batch, named by its columns.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::connectors::TableKind;
 use crate::names::{Name, TableName};
 use crate::storage::{Action, Layout, Mode, Written};
-use crate::{Code, Error, Params, Result, Rows};
+use crate::{Arguments, Code, Error, Result, Rows, Span};
 
 #[async_trait]
 pub trait Planner: Send + Sync {
@@ -80,7 +80,7 @@ pub struct Query {
     /// The project file that the text is from. Without a text, it is the saved query to run.
     pub file: Option<String>,
     pub language: Language,
-    pub params: Params,
+    pub params: Arguments,
     /// Lowers `limits.query_timeout` for this query.
     pub timeout: Option<Duration>,
 }
@@ -96,6 +96,7 @@ impl Query {
 pub enum Language {
     #[default]
     Sql,
+    Comprehension,
     Mql,
     /// The JSON of a select, load, pivot or refresh call.
     #[serde(rename = "table-call")]
@@ -109,12 +110,13 @@ impl Language {
             .rsplit_once('.')
             .and_then(|(_, extension)| extension.parse().ok())
             .filter(|language| *language != Self::TableCall);
-        known.ok_or_else(|| Code::BadRequest.error(format!("{path} is not a .sql or .mql file")))
+        known.ok_or_else(|| Code::BadRequest.error(format!("{path} is not a .sql, .pql or .mql file")))
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Sql => "sql",
+            Self::Comprehension => "comprehension",
             Self::Mql => "mql",
             Self::TableCall => "table-call",
         }
@@ -127,9 +129,10 @@ impl std::str::FromStr for Language {
     fn from_str(name: &str) -> Result<Self> {
         match name.to_lowercase().as_str() {
             "sql" => Ok(Self::Sql),
+            "comprehension" | "pql" => Ok(Self::Comprehension),
             "mql" => Ok(Self::Mql),
             "table-call" => Ok(Self::TableCall),
-            _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql or mql")),
+            _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql, comprehension or mql")),
         }
     }
 }
@@ -153,15 +156,27 @@ pub struct Description {
     pub writes: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
     pub fragments: Vec<FragmentReport>,
     /// The operators that run in Weir.
     pub plan: String,
+    /// For a comprehension: the operators before they were optimised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written: Option<String>,
+    /// For a comprehension: the parts that became no operators.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluator: Option<Vec<Evaluated>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evaluated {
+    pub expression: String,
+    pub span: Option<Span>,
 }
 
 /// A part of a query that runs in one source.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FragmentReport {
     pub connection: String,
     pub runs_on: String,
@@ -171,7 +186,7 @@ pub struct FragmentReport {
 }
 
 /// Work on a fragment's rows that the source was not given.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LocalWork {
     pub operation: String,
     pub reason: String,

@@ -29,6 +29,10 @@ pub fn decimal_digits(data_type: &DataType) -> Option<(u8, i8)> {
     }
 }
 
+fn name_of(field: &Field) -> String {
+    if crate::shape::is_json(field) { "json".into() } else { sql_name(field.data_type()) }
+}
+
 pub fn sql_name(data_type: &DataType) -> String {
     use DataType::*;
     let name = match data_type {
@@ -57,11 +61,11 @@ pub fn sql_name(data_type: &DataType) -> String {
             return format!("decimal({p},{s})");
         }
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
-            return format!("{}[]", sql_name(item.data_type()));
+            return format!("{}[]", name_of(item));
         }
         Struct(fields) => {
             let fields: Vec<_> =
-                fields.iter().map(|f| format!("{} {}", f.name(), sql_name(f.data_type()))).collect();
+                fields.iter().map(|f| format!("{} {}", f.name(), name_of(f))).collect();
             return format!("struct({})", fields.join(", "));
         }
         Dictionary(_, values) => return sql_name(values),
@@ -89,8 +93,8 @@ pub fn plain(data_type: &DataType) -> DataType {
 }
 
 pub fn plain_schema(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|f| Field::new(f.name(), plain(f.data_type()), f.is_nullable()));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    let fields = schema.fields().iter().map(|f| f.as_ref().clone().with_data_type(plain(f.data_type())));
+    Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
 }
 
 /// Nullability changes as a plan is optimised, so a result never promises that a column has no NULL.
@@ -148,6 +152,6 @@ pub fn columns_json(schema: &Schema) -> serde_json::Value {
     schema
         .fields()
         .iter()
-        .map(|field| serde_json::json!({"name": field.name(), "type": sql_name(field.data_type())}))
+        .map(|field| serde_json::json!({"name": field.name(), "type": name_of(field)}))
         .collect()
 }

@@ -1,4 +1,4 @@
-//! Splits SQL into tokens by one dialect's rules.
+//! Splits a query into tokens by one dialect's rules.
 
 use crate::{Result, error};
 
@@ -8,6 +8,7 @@ pub enum Syntax {
     Postgres,
     MySql,
     Sqlite,
+    Comprehension,
 }
 
 impl Syntax {
@@ -33,6 +34,8 @@ pub enum Kind {
         quote: char,
         backslashes: bool,
     },
+    /// A comprehension's string, in which any character can be written with a backslash.
+    Escaped,
     /// A string or name that has no way to write some characters, such as `$$...$$` or `[...]`.
     Verbatim,
     Symbol,
@@ -92,6 +95,8 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
     };
     let (kind, length) = match first {
         _ if first.is_whitespace() => (Kind::Space, length_while(rest, char::is_whitespace)),
+        '#' if syntax == Comprehension => line(),
+        _ if syntax == Comprehension => python_token(rest, first).ok_or_else(|| unclosed("a quote"))?,
         '-' if rest.starts_with("--")
             && (syntax != MySql || rest[2..].chars().next().is_none_or(|next| next <= ' ')) =>
         {
@@ -125,6 +130,20 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
         _ => (Kind::Symbol, first.len_utf8()),
     };
     Ok(Token { kind, text: rest[..length].into(), offset })
+}
+
+fn python_token(rest: &str, first: char) -> Option<(Kind, usize)> {
+    let (prefix, after) = rest.split_at(length_while(rest, is_word_character));
+    let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| after.starts_with(quote));
+    let Some(quote) = quote.filter(|_| ["", "r", "f", "u", "rf", "fr"].contains(&&*prefix.to_lowercase())) else {
+        return Some(if prefix.is_empty() { (Kind::Symbol, first.len_utf8()) } else { (Kind::Word, prefix.len()) });
+    };
+    let mut end = quote.len();
+    while !after.as_bytes().get(end..)?.starts_with(quote.as_bytes()) {
+        end += if after.as_bytes().get(end) == Some(&b'\\') { 2 } else { 1 };
+    }
+    let kind = if prefix.contains(['r', 'R', 'f', 'F']) { Kind::Verbatim } else { Kind::Escaped };
+    Some((kind, prefix.len() + end + quote.len()))
 }
 
 fn quoted_length(text: &str, quote: char, backslashes: bool) -> Option<usize> {

@@ -16,6 +16,7 @@ const HOLE: char = '\0';
 #[derive(Clone, Copy)]
 pub enum Quoting<'a> {
     Sql,
+    Comprehension,
     Mql(Syntaxes<'a>),
 }
 
@@ -81,7 +82,8 @@ impl Template {
 
     /// An error's offset is in the template.
     pub fn render(&self, row: &Value, quoting: Quoting) -> Result<String> {
-        let mut draft = Draft { text: String::new(), holes: Vec::new(), steps: 0 };
+        let python = matches!(quoting, Quoting::Comprehension);
+        let mut draft = Draft { text: String::new(), holes: Vec::new(), steps: 0, python };
         draft.write(&self.0, &mut vec![Frame { value: row, index: 0, count: 1 }])?;
         draft.fill(quoting)
     }
@@ -119,6 +121,7 @@ struct Draft {
     /// Each with its offset in `text`.
     holes: Vec<(usize, Tag, Value)>,
     steps: usize,
+    python: bool,
 }
 
 impl Draft {
@@ -132,7 +135,10 @@ impl Draft {
                 Node::Text(text) => self.text += text,
                 Node::Variable(tag) => {
                     let value = look_up(tag, frames)?;
-                    let text = as_text(&value);
+                    let text = match value.as_bool().filter(|_| self.python) {
+                        Some(truth) => if truth { "True" } else { "False" }.into(),
+                        None => as_text(&value),
+                    };
                     // These mean the same everywhere, and may decide the syntax, as in `@{{source}}(...)`.
                     let is_plain = text.chars().all(is_word_character)
                         || (value.is_number() && !text.contains(['-', '+']));
@@ -183,7 +189,7 @@ impl Draft {
         let Quoting::Mql(syntaxes) = quoting else {
             let (mut tokens, mut offset) = (Vec::new(), 0);
             while offset < self.text.len() {
-                tokens.push(token(&self.text, offset, Syntax::Weir)?);
+                tokens.push(token(&self.text, offset, if self.python { Syntax::Comprehension } else { Syntax::Weir })?);
                 offset += tokens.last().map_or(0, |token| token.text.len());
             }
             return Ok(tokens);
@@ -219,7 +225,10 @@ impl Draft {
                 .last()
                 .filter(|token| *offset < token.offset + token.text.len());
             let (before, after) = (&self.text[..*offset], &self.text[offset + 1..]);
-            let written = escape(value, around.map(|token| token.kind), before, after);
+            let written = match around.map(|token| token.kind) {
+                Some(Kind::Symbol) if value.is_null() => Ok(if self.python { "None" } else { "NULL" }.into()),
+                within => escape(value, within, before, after),
+            };
             query += &self.text[copied..*offset];
             query += &written.map_err(|why| error(tag.offset, format!("the value of {} {why}", tag.name)))?;
             copied = offset + 1;
@@ -249,8 +258,8 @@ fn escape(
     let is_number = value.is_number() || text.parse::<f64>().is_ok_and(f64::is_finite);
     match within {
         _ if text.contains('\0') => Err("holds a NUL character"),
-        Some(Kind::Quoted { .. }) if value.is_null() => Err("is NULL, which can't stand inside quotes"),
-        Some(Kind::Quoted { backslashes: true, .. })
+        Some(Kind::Quoted { .. } | Kind::Escaped) if value.is_null() => Err("is NULL, which can't stand inside quotes"),
+        Some(Kind::Quoted { backslashes: true, .. } | Kind::Escaped)
             if (before.len() - before.trim_end_matches('\\').len()) % 2 == 1 =>
         {
             Err("follows a backslash, which would escape it")
@@ -259,7 +268,10 @@ fn escape(
             let text = if backslashes { text.replace('\\', "\\\\") } else { text };
             Ok(text.replace(quote, &format!("{quote}{quote}")))
         }
-        Some(Kind::Symbol) if value.is_null() => Ok("NULL".into()),
+        Some(Kind::Escaped) => {
+            let is_plain = |letter: char| letter >= ' ' && !"\\'\"{}".contains(letter);
+            Ok(text.chars().map(|letter| if is_plain(letter) { letter.into() } else { format!("\\x{:02x}", letter as u32) }).collect())
+        }
         // After a minus, another would start a comment.
         Some(Kind::Symbol) if is_number => {
             Ok(if before.ends_with(['-', '+', HOLE]) { format!(" {text}") } else { text })

@@ -142,7 +142,11 @@ impl Shared {
             found.map(|connection| Syntax::of_kind(&connection.kind))
         };
         let quoting =
-            if self.pipeline.query.language == Language::Mql { Quoting::Mql(&syntax) } else { Quoting::Sql };
+            match self.pipeline.query.language {
+            Language::Mql => Quoting::Mql(&syntax),
+            Language::Comprehension => Quoting::Comprehension,
+            Language::Sql | Language::TableCall => Quoting::Sql,
+        };
         let query = self
             .template
             .render(&with_structure(row), quoting)

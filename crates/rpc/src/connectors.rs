@@ -164,7 +164,7 @@ pub(crate) fn table_in(table: proto::Table) -> Result<Table> {
 }
 
 fn column_out(column: Column) -> table::Column {
-    let Column { read, exact, lookup, sortable, nullable, indexed, distinct_values, .. } = column;
+    let Column { read, exact, lookup, sortable, nullable, indexed, distinct_values, json, .. } = column;
     let (lookup, collation) = match lookup {
         Lookup::None => (table::Lookup::None, String::new()),
         Lookup::Text => (table::Lookup::Text, String::new()),
@@ -181,6 +181,7 @@ fn column_out(column: Column) -> table::Column {
         nullable,
         indexed,
         distinct_values,
+        json,
     }
 }
 
@@ -192,7 +193,7 @@ fn column_in((field, column): (&FieldRef, table::Column)) -> Column {
         table::Lookup::Collation => Lookup::Collation(column.collation),
         table::Lookup::Superset => Lookup::Superset,
     };
-    let table::Column { read, exact, sortable, nullable, indexed, distinct_values, .. } = column;
+    let table::Column { read, exact, sortable, nullable, indexed, distinct_values, json, .. } = column;
     let (name, data_type) = (field.name().clone(), field.data_type().clone());
-    Column { name, data_type, read, exact, lookup, sortable, nullable, indexed, distinct_values }
+    Column { name, data_type, read, exact, lookup, sortable, nullable, indexed, distinct_values, json }
 }

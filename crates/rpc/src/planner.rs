@@ -6,14 +6,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::planner::{
-    Caller, CatalogFilter, ConnectionListing, Description, Explanation, FragmentReport, Load, LocalWork,
+    Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load,
     Planner, Query, Request,
 };
 use weir_core::storage::Written;
 use weir_core::{Result, Rows};
 use weir_formats::flight::{schema_bytes, schema_from_bytes};
 use weir_proto::planner_call::Call;
-use weir_proto::{self as proto, explanation};
+use weir_proto as proto;
 
 use crate::wire::{self, json_in, json_out, query_in, query_out, required};
 use crate::{Peer, Service};
@@ -42,8 +42,7 @@ impl Planner for PlannerClient {
     }
 
     async fn explain(&self, query: Query) -> Result<Explanation> {
-        let reply: proto::Explanation = self.call(Call::Explain(query_out(query)?)).await?;
-        Ok(Explanation { fragments: reply.fragments.into_iter().map(report_in).collect(), plan: reply.plan })
+        json_in(self.call(Call::Explain(query_out(query)?)).await?)
     }
 
     async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
@@ -84,11 +83,7 @@ impl Service for PlannerServer {
                 let (columns, parameters) = (schema_bytes(&columns)?, schema_bytes(&parameters)?);
                 proto::Description { columns, parameters, writes }.encode_to_vec()
             }
-            Call::Explain(query) => {
-                let Explanation { fragments, plan } = self.0.explain(query_in(query)?).await?;
-                proto::Explanation { fragments: fragments.into_iter().map(report_out).collect(), plan }
-                    .encode_to_vec()
-            }
+            Call::Explain(query) => json_out(&self.0.explain(query_in(query)?).await?)?.encode_to_vec(),
             Call::Manage(json) => {
                 let (caller, request) = json_in(json)?;
                 json_out(&self.0.manage(caller, request).await?)?.encode_to_vec()
@@ -106,20 +101,6 @@ impl Service for PlannerServer {
             }
         })
     }
-}
-
-fn report_out(report: FragmentReport) -> explanation::Fragment {
-    let FragmentReport { connection, runs_on, sql, estimated_rows, local } = report;
-    let local =
-        local.into_iter().map(|LocalWork { operation, reason }| explanation::LocalWork { operation, reason });
-    explanation::Fragment { connection, runs_on, sql, estimated_rows, local: local.collect() }
-}
-
-fn report_in(report: explanation::Fragment) -> FragmentReport {
-    let explanation::Fragment { connection, runs_on, sql, estimated_rows, local } = report;
-    let local =
-        local.into_iter().map(|explanation::LocalWork { operation, reason }| LocalWork { operation, reason });
-    FragmentReport { connection, runs_on, sql, estimated_rows, local: local.collect() }
 }
 
 fn entry_out(listing: ConnectionListing) -> Result<proto::catalog::Entry> {

@@ -11,7 +11,7 @@ use prost::Message;
 use weir_core::connectors::TableKind;
 use weir_core::names::{Name, TableName};
 use weir_core::planner::{Query, TableListing};
-use weir_core::{Code, Params, Result};
+use weir_core::{Arguments, Code, Params, Result};
 use weir_formats::flight::{schema_bytes, schema_from_bytes};
 use weir_proto as proto;
 
@@ -43,13 +43,17 @@ pub fn batch_in(bytes: &[u8]) -> Result<RecordBatch> {
 }
 
 pub fn query_out(query: Query) -> Result<proto::Query> {
-    let row = query.params.to_row()?;
+    let (row, json_params) = match query.params {
+        Arguments::Json(json) => (Params::default().to_row()?, Some(proto::Json { text: json.as_ref().into() })),
+        Arguments::Typed(params) => (params.to_row()?, None),
+    };
     Ok(proto::Query {
         caller: Some(json_out(&query.caller)?),
         text: query.text,
         file: query.file,
         language: query.language.name().into(),
         params: if row.num_columns() == 0 { Bytes::new() } else { batches_out(&row.schema(), &[row])? },
+        json_params,
         timeout_ms: query.timeout.map(|timeout| timeout.as_millis() as u64),
     })
 }
@@ -60,10 +64,10 @@ pub fn query_in(query: proto::Query) -> Result<Query> {
         text: query.text,
         file: query.file,
         language: query.language.parse()?,
-        params: if query.params.is_empty() {
-            Params::default()
-        } else {
-            Params::from_row(&batch_in(&query.params)?, 0)?
+        params: match query.json_params {
+            Some(json) => Arguments::Json(json.text.into()),
+            None if query.params.is_empty() => Arguments::default(),
+            None => Arguments::Typed(Params::from_row(&batch_in(&query.params)?, 0)?),
         },
         timeout: query.timeout_ms.map(Duration::from_millis),
     })

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_core::planner::{Caller, Language, Query};
-use weir_core::{Code, Params, Result};
+use weir_core::{Code, Result};
 use weir_formats::write::Numbers;
 
 #[derive(Default, Deserialize)]
@@ -57,7 +57,7 @@ impl QueryRequest {
             text: self.query.unwrap_or_default(),
             file: self.file,
             language: self.language.as_deref().map(str::parse).transpose()?.unwrap_or_default(),
-            params: self.params.as_deref().map(Params::from_json).transpose()?.unwrap_or_default(),
+            params: self.params.into(),
             timeout: self.timeout,
         })
     }

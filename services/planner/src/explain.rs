@@ -1,31 +1,38 @@
 //! EXPLAIN: each fragment's SQL, what stayed local and why, and the local plan.
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use weir_core::planner::{Explanation, FragmentReport};
-use weir_core::{Result, Rows, types};
+use weir_core::{Code, Result, Rows, runtime, types};
 
 use crate::information_schema::{batch, texts};
 use crate::remote::fragments;
 use crate::session::Session;
+use crate::statement::Planned;
 
 const COLUMNS: [&str; 2] = ["plan_type", "plan"];
 
 impl Session {
     /// With `analyze`, runs the query first, so that the plan shows real rows and times.
-    pub(crate) async fn explain(&self, plan: LogicalPlan, analyze: bool) -> Result<Explanation> {
+    pub(crate) async fn explain(&self, query: Planned, analyze: bool) -> Result<Explanation> {
+        let (plan, lowered) = match query {
+            Planned::Query(plan) => (plan, None),
+            Planned::Comprehension(lowered) => (lowered.plan.clone(), Some(lowered)),
+            _ => return Err(Code::Unsupported.error("only a query can be explained")),
+        };
         let plan = self.compile(self.analyze(plan)?).await?;
         let display = if analyze {
-            execute_stream(plan.clone(), self.state.task_ctx())?.try_for_each(async |_| Ok(())).await?;
+            runtime::offload(Rows::from(execute_stream(plan.clone(), self.state.task_ctx())?).batches).try_for_each(async |_| Ok(())).await?;
             DisplayableExecutionPlan::with_metrics(plan.as_ref())
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
         };
         Ok(Explanation {
             plan: display.indent(true).to_string(),
+            written: lowered.as_ref().map(|lowered| lowered.written()),
+            evaluator: lowered.map(|lowered| lowered.evaluated()),
             fragments: fragments(&plan).into_iter().map(|fragment| fragment.report.clone()).collect(),
         })
     }
@@ -36,7 +43,9 @@ pub(crate) fn schema() -> SchemaRef {
 }
 
 pub(crate) fn rows(explanation: Explanation) -> Result<Rows> {
-    let mut lines = Vec::new();
+    let written = explanation.written.unwrap_or_default();
+    let mut lines: Vec<(String, String)> = written.lines().map(|line| ("as written".into(), line.into())).collect();
+    lines.extend(explanation.evaluator.into_iter().flatten().map(|part| ("evaluator".into(), part.expression)));
     for FragmentReport { connection, runs_on, sql, local, .. } in explanation.fragments {
         lines.push((format!("{connection} ({runs_on})"), sql));
         lines.extend(

@@ -1,6 +1,7 @@
 //! Turns a query into one logical plan, sends each source the part that it can do exactly, and runs the rest.
 
 mod calls;
+mod comprehension;
 mod explain;
 mod home;
 mod information_schema;
@@ -28,13 +29,12 @@ use weir_core::planner::{
 };
 use weir_core::settings::Settings;
 use weir_core::storage::{Storage, Written};
-use weir_core::{Code, Result, Rows, runtime, types};
+use weir_core::{Result, Rows, runtime, types};
 use weir_engine::Engine;
 
 use crate::scripts::Scheduler;
 use crate::session::{Purpose, Session};
-use crate::sql::Parameters;
-use crate::statement::Planned;
+use crate::statement::{Planned, Statement};
 use crate::writes::Command;
 
 /// Tells the time in milliseconds since 1970.
@@ -85,10 +85,11 @@ impl QueryPlanner {
 impl Planner for QueryPlanner {
     async fn execute(&self, query: Query) -> Result<Rows> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Run, query.timeout);
-        let rows = match session.in_time(session.plan(&query, &mut Parameters::bound(&query.params))).await? {
+        let rows = match session.in_time(session.plan(&query, false)).await?.planned {
             Planned::Query(plan) => session.in_time(session.run(plan)).await?,
-            Planned::Explain { plan, analyze } => {
-                explain::rows(session.in_time(session.explain(plan, analyze)).await?)?
+            Planned::Comprehension(lowered) => session.in_time(session.run_lowered(*lowered)).await?,
+            Planned::Explain { query, analyze } => {
+                explain::rows(session.in_time(session.explain(*query, analyze)).await?)?
             }
             // Each build has a time limit of its own.
             Planned::Command(build @ Command::Building(_)) => return build.run().await,
@@ -100,20 +101,20 @@ impl Planner for QueryPlanner {
 
     async fn describe(&self, query: Query) -> Result<Description> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
-        let mut parameters = Parameters::open(&query.params);
-        let planned = session.in_time(session.plan(&query, &mut parameters)).await?;
+        let Statement { planned, parameters, all_bound } = session.in_time(session.plan(&query, true)).await?;
         let writes = matches!(planned, Planned::Command(_) | Planned::Progress(_));
         let columns = match planned {
-            Planned::Query(plan) if parameters.all_bound() => session.analyze(plan)?.schema().inner().clone(),
+            Planned::Query(plan) if all_bound => types::all_nullable(session.analyze(plan)?.schema().as_arrow()),
             // Some plans are valid only once their parameters have types.
-            Planned::Query(plan) => session.analyze(plan.clone()).unwrap_or(plan).schema().inner().clone(),
+            Planned::Query(plan) => types::all_nullable(session.analyze(plan.clone()).unwrap_or(plan).schema().as_arrow()),
+            Planned::Comprehension(lowered) => lowered.schema,
             Planned::Explain { .. } => explain::schema(),
-            Planned::Command(command) => command.schema(),
-            Planned::Progress(rows) => rows.schema,
+            Planned::Command(command) => types::all_nullable(&command.schema()),
+            Planned::Progress(rows) => types::all_nullable(&rows.schema),
         };
         Ok(Description {
-            columns: types::plain_schema(&types::all_nullable(&columns)),
-            parameters: parameters.schema(),
+            columns: types::plain_schema(&columns),
+            parameters,
             writes,
         })
     }
@@ -121,12 +122,9 @@ impl Planner for QueryPlanner {
     async fn explain(&self, query: Query) -> Result<Explanation> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
         let explain = async {
-            match session.plan(&query, &mut Parameters::bound(&query.params)).await? {
-                Planned::Query(plan) => session.explain(plan, false).await,
-                Planned::Explain { plan, analyze } => session.explain(plan, analyze).await,
-                Planned::Command(_) | Planned::Progress(_) => {
-                    Err(Code::Unsupported.error("only a query can be explained"))
-                }
+            match session.plan(&query, false).await?.planned {
+                Planned::Explain { query, analyze } => session.explain(*query, analyze).await,
+                query => session.explain(query, false).await,
             }
         };
         session.in_time(explain).await

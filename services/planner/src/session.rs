@@ -1,8 +1,9 @@
 //! One query's run: its steps from plan to rows, and its time limit.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -10,12 +11,14 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use weir_core::connectors::Table;
 use weir_core::planner::Caller;
 use weir_core::{Code, Error, Result, Rows, types};
 
+use crate::comprehension::FramesPlanner;
 use crate::remote::{self, FragmentExec};
 use crate::{Services, pushdown};
 
@@ -40,6 +43,8 @@ pub(crate) struct Session {
     pub(crate) purpose: Purpose,
     /// The stored tables that the query reads: each in one version, which stays readable until the query ends.
     pub(crate) stored: tokio::sync::Mutex<HashMap<String, Table>>,
+    /// Set by a join hint: the joins run here, with their sides as they stand in the plan.
+    pub(crate) joins_as_written: AtomicBool,
     expansions: AtomicUsize,
     limit: Duration,
     /// Counts only while the client waits for us, so that one that reads slowly is not cut off.
@@ -74,6 +79,7 @@ impl Session {
             caller,
             purpose,
             stored: Default::default(),
+            joins_as_written: false.into(),
             expansions: 0.into(),
             limit,
             time_left: Mutex::new(limit),
@@ -105,13 +111,15 @@ impl Session {
         if self.services.settings.planner.pushdown {
             plan = pushdown::push_down(plan, &self.state)?;
         }
-        let alone = is_small(&plan).then(|| {
-            let mut state = self.state.clone();
-            state.config_mut().options_mut().execution.target_partitions = 1;
-            state
-        });
-        let state = alone.as_ref().unwrap_or(&self.state);
-        Ok(state.query_planner().create_physical_plan(&plan, state).await?)
+        let mut state = Cow::Borrowed(&self.state);
+        if is_small(&plan) {
+            state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+        }
+        if self.joins_as_written.load(Ordering::Relaxed) {
+            state.to_mut().config_mut().options_mut().optimizer.join_reordering = false;
+        }
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(FramesPlanner)]);
+        Ok(planner.create_physical_plan(&plan, state.as_ref()).await?)
     }
 
     pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectType, Statement};
+use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectType, Statement as Sql};
 use weir_core::planner::{Language, Query};
 use weir_core::{Code, Error, Result, Rows};
 
+use crate::comprehension::Lowered;
 use crate::session::Session;
 use crate::sql::Parameters;
 use crate::writes::Command;
@@ -14,8 +16,9 @@ use crate::{show, tables};
 
 pub(crate) enum Planned {
     Query(LogicalPlan),
+    Comprehension(Box<Lowered>),
     Explain {
-        plan: LogicalPlan,
+        query: Box<Planned>,
         analyze: bool,
     },
     Command(Command),
@@ -23,24 +26,32 @@ pub(crate) enum Planned {
     Progress(Rows),
 }
 
+pub(crate) struct Statement {
+    pub(crate) planned: Planned,
+    /// In the order in which a client binds them.
+    pub(crate) parameters: SchemaRef,
+    pub(crate) all_bound: bool,
+}
+
 impl Session {
-    pub(crate) async fn plan(
-        self: &Arc<Self>,
-        query: &Query,
-        parameters: &mut Parameters<'_>,
-    ) -> Result<Planned> {
+    /// With `open`, a parameter may lack its value, as in a statement that is only being prepared.
+    pub(crate) async fn plan(self: &Arc<Self>, query: &Query, open: bool) -> Result<Statement> {
         let (mut text, mut file, mut language) = (query.text.clone(), query.file.clone(), query.language);
         if let Some(path) = query.file.as_deref().filter(|_| text.is_empty()) {
             let (saved, found) = self.read_saved(path, None)?;
             (text, language, file) = (saved, Language::of_file(&found)?, Some(found));
         }
-        match language {
-            Language::Sql => Box::pin(self.plan_sql(&text, parameters))
-                .await
-                .map_err(|error| file.iter().fold(error, Error::within)),
+        if language == Language::Comprehension {
+            return Box::pin(self.plan_comprehension(text, file, &query.params, open)).await;
+        }
+        let given = query.params.typed()?;
+        let parameters = &mut if open { Parameters::open(&given) } else { Parameters::bound(&given) };
+        let planned = match language {
             Language::Mql => Box::pin(self.plan_script(text, file, parameters)).await,
             Language::TableCall => Box::pin(self.plan_call(&text, parameters)).await,
-        }
+            _ => Box::pin(self.plan_sql(&text, parameters)).await.map_err(|error| file.iter().fold(error, Error::within)),
+        }?;
+        Ok(Statement { planned, parameters: parameters.schema(), all_bound: parameters.all_bound() })
     }
 
     pub(crate) async fn plan_sql(
@@ -49,14 +60,14 @@ impl Session {
         parameters: &mut Parameters<'_>,
     ) -> Result<Planned> {
         Ok(match weir_engine::parse(text)? {
-            Statement::Query(query) => Planned::Query(self.plan_query(query, parameters, &[]).await?),
-            Statement::Explain { describe_alias, analyze, statement, .. } => {
-                let Statement::Query(query) = *statement else {
+            Sql::Query(query) => Planned::Query(self.plan_query(query, parameters, &[]).await?),
+            Sql::Explain { describe_alias, analyze, statement, .. } => {
+                let Sql::Query(query) = *statement else {
                     return Err(Code::Unsupported.error("only a query can be explained or described"));
                 };
                 let plan = self.plan_query(query, parameters, &[]).await?;
                 match describe_alias {
-                    DescribeAlias::Explain => Planned::Explain { plan, analyze },
+                    DescribeAlias::Explain => Planned::Explain { query: Planned::Query(plan).into(), analyze },
                     _ => Planned::Query(show::columns(self.analyze(plan)?.schema().as_arrow())?),
                 }
             }
@@ -69,27 +80,27 @@ impl Session {
 
     async fn command(
         self: &Arc<Self>,
-        statement: Statement,
+        statement: Sql,
         text: &str,
         parameters: &mut Parameters<'_>,
     ) -> Result<Command> {
         match statement {
-            Statement::CreateView(create) => self.create_view(create, text).await,
-            Statement::CreateTable(create) => self.create_table(create, parameters).await,
-            Statement::AlterTable(alter) => self.alter_table(alter).await,
-            Statement::Insert(insert) => self.insert(insert, parameters).await,
-            Statement::Update(_) | Statement::Delete(_) | Statement::Merge(_) => {
+            Sql::CreateView(create) => self.create_view(create, text).await,
+            Sql::CreateTable(create) => self.create_table(create, parameters).await,
+            Sql::AlterTable(alter) => self.alter_table(alter).await,
+            Sql::Insert(insert) => self.insert(insert, parameters).await,
+            Sql::Update(_) | Sql::Delete(_) | Sql::Merge(_) => {
                 self.edit(statement, parameters).await
             }
-            Statement::Truncate(truncate) => self.truncate(truncate).await,
-            Statement::CreateSchema { schema_name, if_not_exists, .. } => {
+            Sql::Truncate(truncate) => self.truncate(truncate).await,
+            Sql::CreateSchema { schema_name, if_not_exists, .. } => {
                 self.create_schema(&schema_name, if_not_exists).await
             }
-            Statement::AlterSchema(alter) => self.alter_schema(alter).await,
-            Statement::Drop { object_type: ObjectType::Schema, names, if_exists, cascade, .. } => {
+            Sql::AlterSchema(alter) => self.alter_schema(alter).await,
+            Sql::Drop { object_type: ObjectType::Schema, names, if_exists, cascade, .. } => {
                 self.drop_schemas(&names, if_exists, cascade).await
             }
-            Statement::Drop {
+            Sql::Drop {
                 object_type: kind @ (ObjectType::Table | ObjectType::View),
                 names,
                 if_exists,

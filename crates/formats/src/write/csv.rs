@@ -1,7 +1,7 @@
 //! Rows as CSV. NULL is an empty field and the empty text is `""`.
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use weir_core::Result;
 
 use super::scalar::{Append, Scalar, scalar};
@@ -20,7 +20,8 @@ pub(super) fn header(schema: &Schema) -> Vec<u8> {
 
 pub(super) fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     let arrays = json::unwrapped(batch.columns())?;
-    let columns = arrays.iter().map(|array| Ok((array.logical_nulls(), value(array, field)?)));
+    let columns = batch.schema_ref().fields().iter().zip(&arrays);
+    let columns = columns.map(|(column, array)| Ok((array.logical_nulls(), value(column, array, field)?)));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let mut out = Vec::new();
     for row in 0..batch.num_rows() {
@@ -37,14 +38,20 @@ pub(super) fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 /// A value as bare text, with `escape` applied where it may hold any character. A nested value is JSON.
-pub(super) fn value(array: &dyn Array, escape: fn(&[u8], &mut Vec<u8>)) -> Result<Append<'_>> {
+pub(super) fn value<'a>(column: &Field, array: &'a dyn Array, escape: fn(&[u8], &mut Vec<u8>)) -> Result<Append<'a>> {
     Ok(match scalar(array)? {
+        // A dynamic value that is a string is written as that string.
+        Scalar::Text(json) if weir_core::shape::is_computed_json(column) => Box::new(move |row, out| {
+            let text = serde_json::from_str::<String>(json(row));
+            escape(text.as_deref().unwrap_or(json(row)).as_bytes(), out);
+            Ok(())
+        }),
         Scalar::Text(text) => Box::new(move |row, out| {
             escape(text(row).as_bytes(), out);
             Ok(())
         }),
         Scalar::Nested => {
-            let append = json::value(array, Numbers::Number)?;
+            let append = json::member(column, array, Numbers::Number)?;
             Box::new(move |row, out| {
                 let mut json = Vec::new();
                 append(row, &mut json).map(|()| escape(&json, out))

@@ -15,6 +15,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde::Deserialize;
+use weir_core::shape::Whole;
 use weir_core::{Code, Result, Rows, runtime, types};
 
 pub use table::table;
@@ -38,17 +39,22 @@ pub type Chunks = BoxStream<'static, Result<Bytes>>;
 const PARALLEL_ROWS: usize = 1024;
 const PARQUET_GROUP_ROWS: usize = 128 * 1024;
 
-/// JSON is an array of objects.
+/// JSON is an array of objects, unless the rows have another [`Whole`].
 pub fn encode(rows: Rows, format: Format, numbers: Numbers) -> Chunks {
     let constant = |text: &'static str| stream::iter([Ok(Bytes::from(text))]);
     match format {
         Format::Json => {
-            let mut first = true;
-            let objects = each_batch(rows, move |batch| json::objects(batch, numbers, b",", b""))
+            let (whole, mut first) = (Whole::of(rows.schema.metadata()), true);
+            let [open, close] = match whole {
+                Whole::List => ["[", "]"],
+                Whole::Map => ["{", "}"],
+                Whole::Value => ["", ""],
+            };
+            let objects = each_batch(rows, move |batch| json::rows(batch, numbers, [b",", b""], whole == Whole::Map))
                 .map_ok(move |chunk| chunk.slice(usize::from(std::mem::take(&mut first))..));
-            constant("[").chain(objects).chain(constant("]")).boxed()
+            constant(open).chain(objects).chain(constant(close)).boxed()
         }
-        Format::Ndjson => each_batch(rows, move |batch| json::objects(batch, numbers, b"", b"\n")).boxed(),
+        Format::Ndjson => each_batch(rows, move |batch| json::rows(batch, numbers, [b"", b"\n"], false)).boxed(),
         Format::Csv => {
             stream::iter([Ok(csv::header(&rows.schema).into())]).chain(each_batch(rows, csv::lines)).boxed()
         }

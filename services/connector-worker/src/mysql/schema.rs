@@ -85,6 +85,16 @@ pub(super) async fn table(
         estimated_rows: None,
         provider: None,
     };
+    // In MariaDB, JSON is a long text with a check.
+    if rows.iter().any(|row| text(row, 3).is_ok_and(|name| name == "longtext") && text(row, 5).is_ok_and(|name| name == "utf8mb4_bin")) {
+        let quote = |name: &str| Dialect::MySql.quote_name(name);
+        let show = sqlx::AssertSqlSafe(format!("SHOW CREATE TABLE {}.{}", quote(schema), quote(name)));
+        // A login may read a table and not its definition.
+        if let Ok(row) = sqlx::raw_sql(show).fetch_one(&mut *connection).await {
+            let definition = text(&row, 1)?.replace('"', "`");
+            table.columns.iter_mut().for_each(|column| column.json |= definition.contains(&format!("CHECK (json_valid({}))", quote(&column.name))));
+        }
+    }
     for row in
         sqlx::query(STATISTICS).bind(schema).bind(name).bind(schema).bind(name).fetch_all(connection).await?
     {
@@ -188,6 +198,7 @@ fn column(row: &MySqlRow) -> sqlx::Result<Column> {
                 exact: Some(format!("CAST({converted} AS BINARY)")),
                 lookup: if ordinary { Lookup::Collation(collation.into()) } else { Lookup::None },
                 sortable: type_name != "json" && length * 4 <= MAX_SORTED_BYTES,
+                json: type_name == "json",
                 ..plain(DataType::Utf8)
             }
         }

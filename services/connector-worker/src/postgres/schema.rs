@@ -27,6 +27,8 @@ const COLUMNS: &str = r"
         co.collname IS NOT DISTINCT FROM 'default' AS default_collation,
         coalesce(co.collisdeterministic, true) AS deterministic,
         getdatabaseencoding() IN ('UTF8', 'SQL_ASCII') AS utf8,
+        NOT (a.attnotnull AND c.relkind IN ('r', 'p') AND NOT EXISTS
+            (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated)) AS nullable,
         EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum) AS indexed,
         (SELECT max(s.n_distinct)::float8 FROM pg_stats s
             WHERE s.schemaname = n.nspname AND s.tablename = c.relname AND s.attname = a.attname) AS distinct
@@ -46,7 +48,7 @@ const COLUMNS: &str = r"
 const RESULT_COLUMNS: &str = r"
     SELECT r.name, CASE WHEN item.typnamespace = 'pg_catalog'::regnamespace THEN item.typname::text ELSE '' END AS type,
         item.oid <> base.oid AS array, coalesce(a.atttypmod, -1) AS modifier, true AS default_collation,
-        true AS deterministic, true AS utf8, false AS indexed, NULL::float8 AS distinct
+        true AS deterministic, true AS utf8, true AS nullable, false AS indexed, NULL::float8 AS distinct
     FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int2[]) WITH ORDINALITY r (name, type, relation, number, position)
     JOIN pg_type base ON base.oid = r.type::oid
     JOIN pg_type item ON item.oid = CASE WHEN base.typcategory = 'A' AND base.typname LIKE '\_%'
@@ -113,7 +115,8 @@ impl Postgres {
         let distinct =
             distinct.and_then(|count| if count < 0.0 { Some(-count * rows?) } else { Some(count) });
         let distinct_values = distinct.filter(|count| *count >= 1.0).map(|count| count as u64);
-        Ok(Column { indexed: row.try_get("indexed")?, distinct_values, ..column })
+        let json = column.data_type.is_string() && matches!(type_name, "json" | "jsonb");
+        Ok(Column { indexed: row.try_get("indexed")?, nullable: row.try_get("nullable")?, distinct_values, json, ..column })
     }
 
     /// `None` for the types that are read as their text.

@@ -45,7 +45,7 @@ pub(super) fn table(connection: &Connection, name: TableName) -> Result<Option<T
         // Text sorts by the bytes of the file's encoding.
         column.sortable = utf8;
         column.exact.take_if(|_| !utf8 && column.data_type.is_string());
-        Ok(Column { indexed: row.get(2)?, ..column })
+        Ok(Column { indexed: row.get(2)?, json: declared == "JSON", ..column })
     };
     let columns = connection.prepare(COLUMNS)?.query_map([&name.name], column)?.collect::<Result<_>>()?;
     // The span of the row ids takes two seeks, where a count takes a scan.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use weir_core::planner::{Description, Query};
-use weir_core::{Code, Params, Result, Rows, types};
+use weir_core::{Arguments, Code, Params, Result, Rows, types};
 use weir_proto::Statement;
 use weir_rpc::wire;
 
@@ -75,7 +75,7 @@ impl FlightSql {
         while let Some(batch) = rows.batches.try_next().await? {
             for row in (0..batch.num_rows()).filter(|_| batch.num_columns() > 0) {
                 let query = wire::query_out(Query {
-                    params: Params::from_columns(&batch, row)?,
+                    params: Arguments::Typed(Params::from_columns(&batch, row)?),
                     ..template.clone()
                 })?;
                 size += query.encoded_len();

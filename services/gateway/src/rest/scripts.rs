@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use weir_core::planner::{Language, Query};
-use weir_core::{Code, Params, runtime};
+use weir_core::{Code, runtime};
 use weir_formats::write::Numbers;
 use weir_pipeline::Pipeline;
 
@@ -66,7 +66,7 @@ pub(super) async fn pipeline(
             keep_going,
             parallel,
         } = from_json(&body)?;
-        let params = params.as_deref().map(Params::from_json).transpose()?.unwrap_or_default();
+        let params = params.into();
         let query =
             Query { caller: caller(&head.headers)?, text: template, language, params, ..Query::default() };
         let rows = match (rows, from) {

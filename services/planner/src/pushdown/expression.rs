@@ -279,6 +279,23 @@ impl Writer<'_> {
                 })
             }
             (Some(_), ..) => Err("a quotient is rounded differently in each source".into()),
+            (_, name @ ("floor_divide" | "floor_modulo"), [left, right]) => {
+                let (wide, left) = (if self.dialect == Postgres { "::int8" } else { "" }, self.value(left)?);
+                let right = format!("NULLIF({}, 0)", self.value(right)?);
+                let rest = format!("({left}{wide} % {right})");
+                let wraps = |by| format!("CASE WHEN {rest} <> 0 AND ({left} < 0) <> ({right} < 0) THEN {by} ELSE 0 END");
+                Ok(match (name, self.dialect) {
+                    ("floor_modulo", _) => format!("({rest} + {})", wraps(right.as_str())),
+                    (_, MySql) => format!("({left} DIV {right} - {})", wraps("1")),
+                    (_, Sqlite) => format!("(weir_integer({left} / {right} - {}, 'a result'))", wraps("1")),
+                    _ => format!("({left}{wide} / {right} - {})", wraps("1")),
+                })
+            }
+            (_, "isnan", [number]) => Ok(match self.dialect {
+                Postgres => format!("({} = 'NaN')", self.value(number)?),
+                Weir => format!("isnan({})", self.value(number)?),
+                MySql | Sqlite => format!("({0} <> {0})", self.value(number)?),
+            }),
             (_, "character_length", [text]) => Ok(match self.dialect {
                 MySql => format!("CHAR_LENGTH(CONVERT({} USING utf8mb4))", self.value(text)?),
                 _ => format!("length({})", self.value(text)?),

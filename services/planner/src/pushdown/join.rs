@@ -26,6 +26,9 @@ pub(super) fn fold(
         return Err("the other side is not in the same source".into());
     }
     match join.join_type {
+        _ if left.select.session.joins_as_written.load(std::sync::atomic::Ordering::Relaxed) => {
+            return Err("a hint sets how to join".into());
+        }
         _ if join.on.is_empty() => return Err("without an equality, it could multiply the rows".into()),
         _ if join.null_aware || join.null_equality == NullEquality::NullEqualsNull => {
             return Err("a source would compare NULLs row by row".into());

@@ -1,0 +1,40 @@
+//! Text to a syntax tree in which every name is resolved.
+
+mod clauses;
+mod expressions;
+mod lexer;
+mod parser;
+mod print;
+mod resolve;
+mod strings;
+mod tree;
+
+pub use self::print::Printer;
+pub use self::tree::*;
+use crate::value::Str;
+use crate::{Result, Value};
+
+#[derive(Debug, Clone)]
+pub struct Program {
+    pub body: Expr,
+    /// The name of each slot.
+    pub names: Vec<Str>,
+    /// In the order of the text.
+    pub inputs: Vec<Input>,
+}
+
+/// A name that is no variable, parameter or function, and so should be a table.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub slot: Slot,
+    /// Each part, and whether it was in quotes, as in `lake["sales 2026"]`.
+    pub path: Vec<(Str, bool)>,
+    pub offset: usize,
+    /// What else was in scope there.
+    pub neighbours: Vec<Str>,
+}
+
+pub fn parse(text: &str, parameters: &[(Str, Value)]) -> Result<Program> {
+    let (body, names) = parser::Parser::parse(text)?;
+    resolve::resolve(body, names, parameters)
+}
