@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod cli;
+mod comprehension;
 mod faults;
 mod files;
 mod guards;

@@ -3,6 +3,7 @@
 
 mod hive;
 mod lossless;
+mod pacing;
 mod parquet;
 mod parse;
 pub mod rules;
@@ -62,6 +63,7 @@ impl Engine {
             .with_default_features()
             .with_expr_planners(planners)
             .with_analyzer_rules(rules::analyzer_rules())
+            .with_physical_optimizer_rule(Arc::new(pacing::PaceJoins))
             .build();
         datafusion_functions_json::register_all(&mut state)?;
         state.register_udf(rules::now())?;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use arrow::datatypes::DataType;
-use datafusion::functions::core::expr_fn::{get_field, named_struct};
+use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::functions_aggregate::expr_fn::{array_agg, count, count_distinct, max, min, sum};
 use datafusion::logical_expr::{Expr, ExprFunctionExt, Operator, cast, lit, scalar_subquery};
 use weir_comprehension::syntax::{self as ast, ClauseKind, Comparison, Form, Op};
@@ -16,7 +16,7 @@ use super::faults::Faults;
 use super::relation::{Site, SiteKind, column};
 use super::shape::{Column, Record, Shape, case};
 use super::{Lower, Lowering, OrUnsupported, Stop, require};
-use crate::comprehension::runtime::{Call, FAULT, Fold, Function, Measure, VALUE};
+use crate::comprehension::runtime::{Call, Fold, Function, Layout, Measure};
 
 #[derive(Clone)]
 pub(super) struct Many {
@@ -194,11 +194,11 @@ impl Lowering {
             self.faults.add(faults);
             return Ok(summary);
         }
-        let subquery = |expr: Expr| many.site.part().select(vec![expr.alias(VALUE)], Vec::new()).map(|plan| scalar_subquery(plan.into()));
+        let subquery = |expr: Expr| many.site.part().select(vec![expr.alias("value")], Vec::new()).map(|plan| scalar_subquery(plan.into()));
         let Some(number) = faults.number() else { return Ok(Column { expr: subquery(summary.expr)?, ..summary }) };
-        let outcome = subquery(named_struct(vec![lit(VALUE), summary.expr, lit(FAULT), number]))?;
-        self.faults.add(Faults::numbered(get_field(outcome.clone(), FAULT)));
-        Ok(Column { expr: get_field(outcome, VALUE), ..summary })
+        let outcome = subquery(named_struct(vec![lit("value"), summary.expr, lit("fault"), number]))?;
+        self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
+        Ok(Column { expr: Function::Value.call(vec![outcome]), ..summary })
     }
 
     /// The item as one column, in the site's rows.
@@ -225,7 +225,7 @@ impl Lowering {
             return Ok(list);
         }
         let items = self.named("items", Column { known: Type::list(known.item()), ..list }.into(), 0);
-        self.evaluate_as(&ast::Expr::call("set", vec![items], 0), known.parsed(), crate::comprehension::runtime::Layout::Plan)
+        self.evaluate_as(&ast::Expr::call("set", vec![items], 0), known.parsed(), Layout::Plan)
     }
 
     /// A function of a list that needs no list.
@@ -310,8 +310,8 @@ impl Lowering {
         let item = if measure == Measure::Sum { number } else { item };
         let result = if item.is_packed() {
             let outcome = many.call(Fold::function(best, offset, self.context.clone()).call(vec![item.expr]))?;
-            self.faults.add(Faults::numbered(get_field(outcome.clone(), FAULT)));
-            get_field(outcome, VALUE)
+            self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
+            Function::Value.call(vec![outcome])
         } else {
             require(narrow && if measure == Measure::Sum || many.is_window() { item.known.is_number() } else { item.is_ordered() })?;
             many.measure(measure, item.expr)?

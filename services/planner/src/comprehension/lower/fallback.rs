@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use weir_comprehension::syntax::{self as ast, Clause, ClauseKind, Form, Op, Slot, Target};
 use weir_comprehension::value::{Names, Str};
@@ -14,7 +13,7 @@ use super::clauses::Pending;
 use super::faults::Faults;
 use super::shape::{Column, Shape};
 use super::{Lower, Lowering, OrUnsupported, Stop};
-use crate::comprehension::runtime::{Argument, Evaluate, FAULT, Layout, VALUE};
+use crate::comprehension::runtime::{Argument, Evaluate, Function, Layout};
 
 /// A variable that the plan computes for the evaluator.
 struct Input {
@@ -111,10 +110,10 @@ impl Lowering {
         let prepared = Prepared::new(body, self.names.len(), Some(&varying));
         let function = Evaluate::new(&self.text(expr), prepared, arguments, known.clone(), layout, self.context.clone());
         let outcome = self.compute("evaluated", ScalarUDF::new_from_impl(function).call(columns))?;
-        self.faults.add(Faults::numbered(get_field(outcome.clone(), FAULT)));
+        self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
         let never_none = matches!(expr.op, Op::Query(_) | Op::List | Op::Tuple { .. } | Op::Dict | Op::Path { .. } | Op::Compare(_) | Op::Not | Op::Binary(_));
         let gives_value = expr.as_call().is_some_and(|(name, _)| ["int", "float", "str", "len", "bool", "round", "list", "sorted"].contains(&name));
-        Ok(Column { expr: get_field(outcome, VALUE), known, nullable: !never_none && !gives_value })
+        Ok(Column { expr: Function::Value.call(vec![outcome]), known, nullable: !never_none && !gives_value })
     }
 
     /// Puts a variable in the place of each part that the plan computes.

@@ -104,8 +104,8 @@ impl Lowering {
     pub(super) fn settle(&mut self, faults: Faults) -> Lower<()> {
         let Some(number) = faults.number() else { return Ok(()) };
         require(!self.trying)?;
-        let passed = self.compute("checked", Function::Raise(self.context.clone()).call(vec![number]))?;
-        self.filter(passed)
+        let number = self.compute("fault", Function::Hold.call(vec![number]))?;
+        self.filter(Function::Raise(self.context.clone()).call(vec![number]))
     }
 
     pub(super) fn settle_rows(&mut self) -> Lower<()> {

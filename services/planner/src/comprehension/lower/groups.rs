@@ -34,7 +34,7 @@ impl Lowering {
     /// Gives what the keys are after the grouping.
     pub(super) fn group_by(&mut self, keys: &[Shape], offset: usize) -> Lower<(Rc<Site>, Vec<Shape>)> {
         let mut by = Vec::new();
-        let shapes = keys.iter().map(|key| self.group_key(key, &mut by, offset)).collect::<Lower<Vec<_>>>()?;
+        let (shapes, _) = self.for_each_row(|this| keys.iter().map(|key| this.group_key(key, &mut by, offset)).collect::<Lower<Vec<_>>>())?;
         let correlations = self.correlate(&mut by)?;
         // Groups are in the order of their first rows.
         let first = match &self.stream.order[..] {

@@ -90,12 +90,17 @@ impl Lowering {
 
     /// A faulty key would match nothing, so it raises before the join or, in the outer query, with the row there.
     fn join_key(&mut self, side: &ast::Expr, lower: impl FnOnce(&mut Self) -> Lower<Column>) -> Lower<Column> {
+        let lower = |this: &mut Self| {
+            let key = lower(this)?;
+            let nullable = this.is_nullable(&key);
+            Ok(Column { expr: if key.expr.is_volatile() { this.compute("key", key.expr)? } else { key.expr }, nullable, ..key })
+        };
         if !self.places(side).contains(&None) {
             let (key, faults) = self.catching(lower)?;
-            return self.settle(faults).map(|()| Column { nullable: self.is_nullable(&key), ..key });
+            return self.settle(faults).map(|()| key);
         }
         let mut outer = self.outer.pop().or_unsupported()?;
-        let key = self.on(&mut outer, |this| lower(this).map(|key| Column { nullable: this.is_nullable(&key), ..key }));
+        let key = self.on(&mut outer, lower);
         self.outer.push(outer);
         key
     }

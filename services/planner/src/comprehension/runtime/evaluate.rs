@@ -14,12 +14,9 @@ use weir_comprehension::{Evaluator, Prepared, Type, Value};
 use super::decode::decode;
 use super::{Context, Layout, encode, field_of};
 
-pub(crate) const VALUE: &str = "value";
-pub(crate) const FAULT: &str = "fault";
-
 /// A value, and the number of the error that stands in its place.
 pub(super) fn outcome_fields(known: &Type, layout: Layout) -> Fields {
-    vec![field_of(VALUE, known, layout), Field::new(FAULT, DataType::Int32, true)].into()
+    vec![field_of("value", known, layout), Field::new("fault", DataType::Int32, true)].into()
 }
 
 /// A variable that the plan computes. It takes one of the function's arguments, and another for its faults.

@@ -19,6 +19,11 @@ pub(crate) enum Function {
     FloorModulo,
     /// Fails with the first fault among its argument, and else is true.
     Raise(Arc<Context>),
+    /// Its argument.
+    Hold,
+    /// The value or the fault of an outcome.
+    Value,
+    Fault,
     /// A number that rises from row to row.
     Position,
     /// An empty list in place of NULL.
@@ -27,7 +32,9 @@ pub(crate) enum Function {
 
 impl Function {
     pub(crate) fn call(self, arguments: Vec<Expr>) -> Expr {
+        // What is volatile stays where it is. A filter that the optimiser moved would evaluate twice, or raise too early.
         let signature = match self {
+            Self::Hold | Self::Value | Self::Fault => Signature::any(1, Volatility::Volatile),
             Self::FloorDivide | Self::FloorModulo => Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable),
             Self::Raise(_) => Signature::exact(vec![DataType::Int32], Volatility::Volatile),
             Self::Position => Signature::nullary(Volatility::Volatile),
@@ -49,6 +56,9 @@ impl ScalarUDFImpl for Declared {
             Function::FloorDivide => "floor_divide",
             Function::FloorModulo => "floor_modulo",
             Function::Raise(_) => "raise",
+            Function::Hold => "hold",
+            Function::Value => "value",
+            Function::Fault => "fault",
             Function::Position => "position",
             Function::OrEmpty => "or_empty",
         }
@@ -59,9 +69,11 @@ impl ScalarUDFImpl for Declared {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(match self.function {
-            Function::Raise(_) => DataType::Boolean,
-            Function::OrEmpty => arguments[0].clone(),
+        Ok(match (&self.function, arguments) {
+            (Function::Raise(_), _) => DataType::Boolean,
+            (Function::Fault, _) => DataType::Int32,
+            (Function::Value, [DataType::Struct(outcome)]) => outcome[0].data_type().clone(),
+            (Function::OrEmpty | Function::Hold, [argument]) => argument.clone(),
             _ => DataType::Int64,
         })
     }
@@ -79,6 +91,13 @@ impl ScalarUDFImpl for Declared {
                     Some(fault) => Err(context.convert(context.fault(fault)).into()),
                     None => Ok(ColumnarValue::Scalar(true.into())),
                 };
+            }
+            Function::Hold => return Ok(args[0].clone()),
+            part @ (Function::Value | Function::Fault) => {
+                // A left join leaves NULL in place of an outcome.
+                let outcome = args[0].to_array(size(args))?;
+                let column = outcome.as_struct().column(usize::from(*part == Function::Fault));
+                if outcome.null_count() == 0 { column.clone() } else { arrow::compute::nullif(column, &arrow::compute::is_null(&outcome)?)? }
             }
             Function::Position => {
                 let first = POSITION.fetch_add(rows as i64, Ordering::Relaxed);
