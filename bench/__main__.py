@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import extraction, queries, scripts, storage
+from . import comprehensions, extraction, queries, scripts, storage
 from .timing import Bench
 
 WORKLOADS = {
@@ -23,6 +23,9 @@ WORKLOADS = {
     "dashboard": scripts.dashboard,
     "copy-to-table": scripts.copy_to_table,
     "copy-to-postgres": scripts.copy_to_postgres,
+    "comprehension-tpch": comprehensions.tpch_queries,
+    "pythonql": comprehensions.pythonql,
+    "documents": comprehensions.documents,
 }
 POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
 

@@ -54,6 +54,7 @@ def differences(server, expressions):
     return "\n".join(f"{text}\n  weir   {ours}\n  python {theirs}" for text, ours, theirs in both if ours != theirs)
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 def test_functions_mean_what_they_do_in_python(server):
     assert differences(server, EXPRESSIONS) == ""
 
@@ -93,8 +94,13 @@ def test_a_dataframe_goes_through_a_comprehension(server):
 def test_nested_results_are_nested_arrow(server):
     headers = {"adbc.flight.sql.rpc.call_header.weir-language": "comprehension"}
     address = f"grpc://{server.flight}"
-    with adbc_driver_flightsql.dbapi.connect(address, db_kwargs=headers, autocommit=True) as link, link.cursor() as cursor:
-        cursor.execute("[select (n, [{'at': k} for k in range(n % 3)] as steps) for n in range(20000) where n < top]", (3,))
+    with (
+        adbc_driver_flightsql.dbapi.connect(address, db_kwargs=headers, autocommit=True) as link,
+        link.cursor() as cursor,
+    ):
+        cursor.execute(
+            "[select (n, [{'at': k} for k in range(n % 3)] as steps) for n in range(20000) where n < top]", (3,)
+        )
         table = cursor.fetch_arrow_table()
         assert table.schema.field("steps").type == pyarrow.list_(pyarrow.struct([("at", pyarrow.int64())]))
         assert table.to_pylist()[1:] == [{"n": 1, "steps": [{"at": 0}]}, {"n": 2, "steps": [{"at": 0}, {"at": 1}]}]

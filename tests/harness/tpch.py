@@ -62,6 +62,10 @@ def queries(sources: dict[str, str], seed: int, scale: float) -> dict[str, str]:
     """`sources` gives the connection of each table."""
     lines = Path(__file__).with_suffix(".sql").read_text().splitlines()
     templates = "\n".join(line for line in lines if not line.startswith("--")).split(";")[:-1]
+    return fill(templates, sources, seed, scale)
+
+
+def fill(templates: list[str], sources: dict[str, str], seed: int, scale: float) -> dict[str, str]:
     tables = {table: f"{source}.{table}" for table, source in sources.items()}
     draw = random.Random(seed)
     return {f"q{n}": text.format(**tables, **parameters(draw, scale)) for n, text in enumerate(templates, 1)}

@@ -41,8 +41,8 @@ class Weir:
             raise RuntimeError(reply.decode())
         return reply
 
-    def rest(self, query: str) -> list[tuple[Any, ...]]:
-        reply = self.post("/v1/query", json.dumps({"query": query, "numbers": "number"}).encode())
+    def rest(self, query: str, language: str = "sql") -> list[tuple[Any, ...]]:
+        reply = self.post("/v1/query", json.dumps({"query": query, "language": language, "numbers": "number"}).encode())
         return [tuple(row.values()) for row in json.loads(reply, parse_float=Decimal)["data"]]
 
     def adbc(self) -> adbc_driver_flightsql.dbapi.Connection:

@@ -31,7 +31,9 @@ impl Type {
                 _ => Self::Any,
             },
             (_, FloorDivide, _) if left.is_number() && right.is_number() => Self::Decimal(0),
-            (_, _, _) if left.is_number() && right.is_number() => Self::Decimal(scale(left).max(scale(right))),
+            (_, _, _) if left.is_number() && right.is_number() => {
+                Self::Decimal(scale(left).max(scale(right)))
+            }
             (Self::Str, Add | Multiply | Modulo, _) | (_, Add | Multiply, Self::Str) => Self::Str,
             (List(_), Add, List(_)) => left.clone().or(right.clone()),
             (List(_), Multiply, _) | (Date | DateTime(_) | Delta, Add | Subtract, Delta) => left.clone(),
@@ -80,28 +82,40 @@ impl Inference {
             _ if expr.spreads() => Type::Any,
             (Op::Tuple { names, .. }, _) => Type::tuple(types, names.clone()),
             (Op::Dict, _) => {
-                let keys = expr.args.iter().step_by(2).map(|key| key.as_text().cloned()).collect::<Option<_>>();
-                keys.map_or(Type::Any, |keys| Type::dict(types.into_iter().skip(1).step_by(2).collect(), keys))
+                let keys =
+                    expr.args.iter().step_by(2).map(|key| key.as_text().cloned()).collect::<Option<_>>();
+                keys.map_or(Type::Any, |keys| {
+                    Type::dict(types.into_iter().skip(1).step_by(2).collect(), keys)
+                })
             }
             (Op::Not | Op::Compare(_), _) => Type::Bool,
             (Op::Negate, [number]) if number.is_number() => number.clone(),
-            (Op::Binary(Operator::Power), [Type::Int, _]) if matches!(expr.args[1].op, Op::Constant(Value::Int(0..))) => Type::Int,
+            (Op::Binary(Operator::Power), [Type::Int, _])
+                if matches!(expr.args[1].op, Op::Constant(Value::Int(0..))) =>
+            {
+                Type::Int
+            }
             (Op::Binary(operator), [left, right]) => Type::binary(*operator, left, right),
             (Op::And | Op::Or | Op::Try, branches) | (Op::If, [_, branches @ ..]) => any_of(branches),
             (Op::Attribute(name), [owner]) => owner.attribute(name),
             (Op::Index, [owner, key]) => match (owner, key, expr.args[1].as_constant()) {
                 (_, _, Some(Value::Str(name))) => owner.field(name).cloned().unwrap_or_default(),
-                (Type::Tuple(fields, _), _, Some(Value::Int(at))) => fields[at.rem_euclid(fields.len() as i64) as usize].clone(),
+                (Type::Tuple(fields, _), _, Some(Value::Int(at))) => {
+                    fields[at.rem_euclid(fields.len() as i64) as usize].clone()
+                }
                 (Type::Dict(fields, _), ..) => exactly(fields),
                 (Type::List(_) | Type::Tuple(..), ..) | (Type::Str, Type::Int, _) => owner.item(),
                 _ => Type::Any,
             },
             (Op::Slice, [sequence @ (Type::List(_) | Type::Str), ..]) => sequence.clone(),
-            (Op::Call(keywords), [_, args @ ..]) => match (expr.args[0].as_builtin(), args, expr.args.last()) {
-                (Some(round), [Type::Decimal(_), _], Some(places)) if round.name == "round" => match places.op {
-                    Op::Constant(Value::Int(places @ 0..=38)) => Type::Decimal(places as u8),
-                    _ => Type::Any,
-                },
+            (Op::Call(keywords), [_, args @ ..]) => match (expr.args[0].as_builtin(), args, expr.args.last())
+            {
+                (Some(round), [Type::Decimal(_), _], Some(places)) if round.name == "round" => {
+                    match places.op {
+                        Op::Constant(Value::Int(places @ 0..=38)) => Type::Decimal(places as u8),
+                        _ => Type::Any,
+                    }
+                }
                 (builtin, ..) => builtin.map_or(Type::Any, |builtin| builtin.result(args, keywords)),
             },
             (Op::Method { name, .. }, [owner, _, default @ ..]) if name == "get" => {
@@ -115,7 +129,10 @@ impl Inference {
                     Type::Date | Type::DateTime(_) => "date",
                     _ => "",
                 };
-                let results = candidates.iter().filter(|method| method.name.starts_with(owner)).map(|method| method.result(args, keywords));
+                let results = candidates
+                    .iter()
+                    .filter(|method| method.name.starts_with(owner))
+                    .map(|method| method.result(args, keywords));
                 results.reduce(|a, b| if a == b { a } else { Type::Any }).unwrap_or_default()
             }
             (Op::Path { descendants }, [source, ..]) => {
@@ -137,13 +154,19 @@ impl Inference {
             ClauseKind::Let(target) => self.assign(target, source),
             ClauseKind::Count(slot) => self.0[*slot] = Type::Int,
             ClauseKind::Group { keys, .. } => {
-                let types: Vec<_> = [source].into_iter().chain(clause.args[1..].iter().map(|key| self.of(key))).collect();
-                bound.iter().for_each(|slot| self.0[*slot] = Type::list(std::mem::take(&mut self.0[*slot])).bounded());
+                let types: Vec<_> =
+                    [source].into_iter().chain(clause.args[1..].iter().map(|key| self.of(key))).collect();
+                bound.iter().for_each(|slot| {
+                    self.0[*slot] = Type::list(std::mem::take(&mut self.0[*slot])).bounded()
+                });
                 keys.iter().zip(types).for_each(|(slot, key)| self.0[*slot] = key);
             }
             ClauseKind::Window(window) => {
                 clause.binds().into_iter().for_each(|slot| self.0[slot] = source.item());
-                [window.start.position, window.end.position].into_iter().flatten().for_each(|slot| self.0[slot] = Type::Int);
+                [window.start.position, window.end.position]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|slot| self.0[slot] = Type::Int);
                 self.0[window.items] = Type::list(source.item());
             }
             ClauseKind::Match(pattern) if source.names().is_some() => self.matched(pattern, &source),
@@ -156,12 +179,17 @@ impl Inference {
     fn assign(&mut self, target: &Target, value: Type) {
         match (target, value) {
             (Target::Variable(slot), value) => self.0[*slot] = value,
-            (Target::Unpack { targets, rest: None, .. }, Type::Tuple(fields, _)) if fields.len() == targets.len() => {
+            (Target::Unpack { targets, rest: None, .. }, Type::Tuple(fields, _))
+                if fields.len() == targets.len() =>
+            {
                 targets.iter().zip(fields).for_each(|(target, field)| self.assign(target, field));
             }
             (Target::Unpack { targets, rest, .. }, value) => {
                 for (index, target) in targets.iter().enumerate() {
-                    self.assign(target, if *rest == Some(index) { Type::list(value.item()) } else { value.item() });
+                    self.assign(
+                        target,
+                        if *rest == Some(index) { Type::list(value.item()) } else { value.item() },
+                    );
                 }
             }
         }

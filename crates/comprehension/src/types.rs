@@ -39,11 +39,16 @@ impl Type {
 
     pub fn tuple(fields: Vec<Self>, names: Option<Names>) -> Self {
         let unnamed = names.as_ref().is_some_and(|names| names.iter().any(|name| name.is_empty()));
-        if (1..=MAX_FIELDS).contains(&fields.len()) && !unnamed { Self::Tuple(fields, names) } else { Self::Any }
+        if (1..=MAX_FIELDS).contains(&fields.len()) && !unnamed {
+            Self::Tuple(fields, names)
+        } else {
+            Self::Any
+        }
     }
 
     pub fn dict(fields: Vec<Self>, keys: Vec<Str>) -> Self {
-        let distinct = keys.iter().filter(|key| !key.is_empty()).collect::<std::collections::HashSet<_>>().len();
+        let distinct =
+            keys.iter().filter(|key| !key.is_empty()).collect::<std::collections::HashSet<_>>().len();
         let fits = distinct == keys.len() && (1..=MAX_FIELDS).contains(&distinct);
         if fits { Self::Dict(fields, Names::of_tuple(keys)) } else { Self::Any }
     }
@@ -67,7 +72,9 @@ impl Type {
             Value::Set(items) => Self::Set(Box::new(Self::of_all(items.iter()))),
             Value::Tuple(items, names) => Self::tuple(items.iter().map(Self::of).collect(), names.clone()),
             Value::Dict(entries) => {
-                let keys = entries.keys().map(|key| if let Value::Str(key) = key { Some(key.clone()) } else { None });
+                let keys = entries
+                    .keys()
+                    .map(|key| if let Value::Str(key) = key { Some(key.clone()) } else { None });
                 let keys = keys.collect::<Option<_>>().filter(|_| entries.len() <= MAX_FIELDS);
                 keys.map_or(Self::Any, |keys| Self::dict(entries.values().map(Self::of).collect(), keys))
             }
@@ -76,7 +83,10 @@ impl Type {
     }
 
     pub fn of_all<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
-        values.fold(Self::None, |known, value| if known.is_dynamic() { known } else { known.merge(Self::of(value), false) })
+        values.fold(
+            Self::None,
+            |known, value| if known.is_dynamic() { known } else { known.merge(Self::of(value), false) },
+        )
     }
 
     pub fn is_dynamic(&self) -> bool {
@@ -112,7 +122,9 @@ impl Type {
         match self {
             Self::List(item) | Self::Set(item) => item.as_ref().clone(),
             Self::Str | Self::Dict(..) => Self::Str,
-            Self::Tuple(fields, _) => fields.iter().fold(Self::None, |known, field| known.merge(field.clone(), false)),
+            Self::Tuple(fields, _) => {
+                fields.iter().fold(Self::None, |known, field| known.merge(field.clone(), false))
+            }
             Self::None => Self::None,
             _ => Self::Any,
         }
@@ -124,7 +136,8 @@ impl Type {
     }
 
     fn merge(self, other: Self, widens: bool) -> Self {
-        let each = |a: Vec<Self>, b: Vec<Self>| a.into_iter().zip(b).map(|(a, b)| a.merge(b, widens)).collect();
+        let each =
+            |a: Vec<Self>, b: Vec<Self>| a.into_iter().zip(b).map(|(a, b)| a.merge(b, widens)).collect();
         match (self, other) {
             (Self::None, known) | (known, Self::None) => known,
             (Self::List(a), Self::List(b)) => Self::list(a.merge(*b, widens)),

@@ -132,7 +132,9 @@ impl std::str::FromStr for Language {
             "comprehension" | "pql" => Ok(Self::Comprehension),
             "mql" => Ok(Self::Mql),
             "table-call" => Ok(Self::TableCall),
-            _ => Err(Code::Unsupported.error(format!("unknown language {name}")).with_hint("use sql, comprehension or mql")),
+            _ => Err(Code::Unsupported
+                .error(format!("unknown language {name}"))
+                .with_hint("use sql, comprehension or mql")),
         }
     }
 }

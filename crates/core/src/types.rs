@@ -64,8 +64,7 @@ pub fn sql_name(data_type: &DataType) -> String {
             return format!("{}[]", name_of(item));
         }
         Struct(fields) => {
-            let fields: Vec<_> =
-                fields.iter().map(|f| format!("{} {}", f.name(), name_of(f))).collect();
+            let fields: Vec<_> = fields.iter().map(|f| format!("{} {}", f.name(), name_of(f))).collect();
             return format!("struct({})", fields.join(", "));
         }
         Dictionary(_, values) => return sql_name(values),

@@ -135,8 +135,13 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
 fn python_token(rest: &str, first: char) -> Option<(Kind, usize)> {
     let (prefix, after) = rest.split_at(length_while(rest, is_word_character));
     let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| after.starts_with(quote));
-    let Some(quote) = quote.filter(|_| ["", "r", "f", "u", "rf", "fr"].contains(&&*prefix.to_lowercase())) else {
-        return Some(if prefix.is_empty() { (Kind::Symbol, first.len_utf8()) } else { (Kind::Word, prefix.len()) });
+    let Some(quote) = quote.filter(|_| ["", "r", "f", "u", "rf", "fr"].contains(&&*prefix.to_lowercase()))
+    else {
+        return Some(if prefix.is_empty() {
+            (Kind::Symbol, first.len_utf8())
+        } else {
+            (Kind::Word, prefix.len())
+        });
     };
     let mut end = quote.len();
     while !after.as_bytes().get(end..)?.starts_with(quote.as_bytes()) {

@@ -189,7 +189,11 @@ impl Draft {
         let Quoting::Mql(syntaxes) = quoting else {
             let (mut tokens, mut offset) = (Vec::new(), 0);
             while offset < self.text.len() {
-                tokens.push(token(&self.text, offset, if self.python { Syntax::Comprehension } else { Syntax::Weir })?);
+                tokens.push(token(
+                    &self.text,
+                    offset,
+                    if self.python { Syntax::Comprehension } else { Syntax::Weir },
+                )?);
                 offset += tokens.last().map_or(0, |token| token.text.len());
             }
             return Ok(tokens);
@@ -258,7 +262,9 @@ fn escape(
     let is_number = value.is_number() || text.parse::<f64>().is_ok_and(f64::is_finite);
     match within {
         _ if text.contains('\0') => Err("holds a NUL character"),
-        Some(Kind::Quoted { .. } | Kind::Escaped) if value.is_null() => Err("is NULL, which can't stand inside quotes"),
+        Some(Kind::Quoted { .. } | Kind::Escaped) if value.is_null() => {
+            Err("is NULL, which can't stand inside quotes")
+        }
         Some(Kind::Quoted { backslashes: true, .. } | Kind::Escaped)
             if (before.len() - before.trim_end_matches('\\').len()) % 2 == 1 =>
         {
@@ -270,7 +276,14 @@ fn escape(
         }
         Some(Kind::Escaped) => {
             let is_plain = |letter: char| letter >= ' ' && !"\\'\"{}".contains(letter);
-            Ok(text.chars().map(|letter| if is_plain(letter) { letter.into() } else { format!("\\x{:02x}", letter as u32) }).collect())
+            Ok(text
+                .chars()
+                .map(
+                    |letter| {
+                        if is_plain(letter) { letter.into() } else { format!("\\x{:02x}", letter as u32) }
+                    },
+                )
+                .collect())
         }
         // After a minus, another would start a comment.
         Some(Kind::Symbol) if is_number => {

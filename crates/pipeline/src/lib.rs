@@ -141,8 +141,7 @@ impl Shared {
             let found = self.connections.iter().find(|connection| matches_pattern(name, &connection.name));
             found.map(|connection| Syntax::of_kind(&connection.kind))
         };
-        let quoting =
-            match self.pipeline.query.language {
+        let quoting = match self.pipeline.query.language {
             Language::Mql => Quoting::Mql(&syntax),
             Language::Comprehension => Quoting::Comprehension,
             Language::Sql | Language::TableCall => Quoting::Sql,

@@ -6,14 +6,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::planner::{
-    Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load,
-    Planner, Query, Request,
+    Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load, Planner, Query, Request,
 };
 use weir_core::storage::Written;
 use weir_core::{Result, Rows};
 use weir_formats::flight::{schema_bytes, schema_from_bytes};
-use weir_proto::planner_call::Call;
 use weir_proto as proto;
+use weir_proto::planner_call::Call;
 
 use crate::wire::{self, json_in, json_out, query_in, query_out, required};
 use crate::{Peer, Service};

@@ -44,7 +44,9 @@ pub fn batch_in(bytes: &[u8]) -> Result<RecordBatch> {
 
 pub fn query_out(query: Query) -> Result<proto::Query> {
     let (row, json_params) = match query.params {
-        Arguments::Json(json) => (Params::default().to_row()?, Some(proto::Json { text: json.as_ref().into() })),
+        Arguments::Json(json) => {
+            (Params::default().to_row()?, Some(proto::Json { text: json.as_ref().into() }))
+        }
         Arguments::Typed(params) => (params.to_row()?, None),
     };
     Ok(proto::Query {

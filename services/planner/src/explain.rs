@@ -24,7 +24,9 @@ impl Session {
         };
         let plan = self.compile(self.analyze(plan)?).await?;
         let display = if analyze {
-            runtime::offload(Rows::from(execute_stream(plan.clone(), self.state.task_ctx())?).batches).try_for_each(async |_| Ok(())).await?;
+            runtime::offload(Rows::from(execute_stream(plan.clone(), self.state.task_ctx())?).batches)
+                .try_for_each(async |_| Ok(()))
+                .await?;
             DisplayableExecutionPlan::with_metrics(plan.as_ref())
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
@@ -44,8 +46,11 @@ pub(crate) fn schema() -> SchemaRef {
 
 pub(crate) fn rows(explanation: Explanation) -> Result<Rows> {
     let written = explanation.written.unwrap_or_default();
-    let mut lines: Vec<(String, String)> = written.lines().map(|line| ("as written".into(), line.into())).collect();
-    lines.extend(explanation.evaluator.into_iter().flatten().map(|part| ("evaluator".into(), part.expression)));
+    let mut lines: Vec<(String, String)> =
+        written.lines().map(|line| ("as written".into(), line.into())).collect();
+    lines.extend(
+        explanation.evaluator.into_iter().flatten().map(|part| ("evaluator".into(), part.expression)),
+    );
     for FragmentReport { connection, runs_on, sql, local, .. } in explanation.fragments {
         lines.push((format!("{connection} ({runs_on})"), sql));
         lines.extend(

@@ -101,22 +101,23 @@ impl Planner for QueryPlanner {
 
     async fn describe(&self, query: Query) -> Result<Description> {
         let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
-        let Statement { planned, parameters, all_bound } = session.in_time(session.plan(&query, true)).await?;
+        let Statement { planned, parameters, all_bound } =
+            session.in_time(session.plan(&query, true)).await?;
         let writes = matches!(planned, Planned::Command(_) | Planned::Progress(_));
         let columns = match planned {
-            Planned::Query(plan) if all_bound => types::all_nullable(session.analyze(plan)?.schema().as_arrow()),
+            Planned::Query(plan) if all_bound => {
+                types::all_nullable(session.analyze(plan)?.schema().as_arrow())
+            }
             // Some plans are valid only once their parameters have types.
-            Planned::Query(plan) => types::all_nullable(session.analyze(plan.clone()).unwrap_or(plan).schema().as_arrow()),
+            Planned::Query(plan) => {
+                types::all_nullable(session.analyze(plan.clone()).unwrap_or(plan).schema().as_arrow())
+            }
             Planned::Comprehension(lowered) => lowered.schema,
             Planned::Explain { .. } => explain::schema(),
             Planned::Command(command) => types::all_nullable(&command.schema()),
             Planned::Progress(rows) => types::all_nullable(&rows.schema),
         };
-        Ok(Description {
-            columns: types::plain_schema(&columns),
-            parameters,
-            writes,
-        })
+        Ok(Description { columns: types::plain_schema(&columns), parameters, writes })
     }
 
     async fn explain(&self, query: Query) -> Result<Explanation> {

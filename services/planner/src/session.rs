@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
@@ -26,6 +27,10 @@ const MAX_EXPANSIONS: usize = 10_000;
 
 /// Below this, handing rows to other threads takes longer than the work on them.
 const SMALL_ROWS: usize = 64 * 1024;
+
+/// These copy a projection's expressions into those above it, also the ones that must be computed only once.
+const INLINING_RULES: [&str; 3] =
+    ["eliminate_outer_join", "extract_leaf_expressions", "push_down_leaf_projections"];
 
 #[derive(PartialEq)]
 pub(crate) enum Purpose {
@@ -107,7 +112,11 @@ impl Session {
     }
 
     pub(crate) async fn compile(&self, analyzed: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut plan = self.state.optimizer().optimize(analyzed, &self.state, |_, _| {})?;
+        let mut rules = self.state.optimizers().to_vec();
+        if has_volatile_projection(&analyzed) {
+            rules.retain(|rule| !INLINING_RULES.contains(&rule.name()));
+        }
+        let mut plan = Optimizer::with_rules(rules).optimize(analyzed, &self.state, |_, _| {})?;
         if self.services.settings.planner.pushdown {
             plan = pushdown::push_down(plan, &self.state)?;
         }
@@ -180,6 +189,16 @@ impl Session {
         self.waiting_for.lock().push(connection.into());
         Waiting(self.clone(), connection.into())
     }
+}
+
+fn has_volatile_projection(plan: &LogicalPlan) -> bool {
+    let search = plan.apply_with_subqueries(|node| match node {
+        LogicalPlan::Projection(node) if node.expr.iter().any(Expr::is_volatile) => {
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    });
+    search.is_ok_and(|end| end == TreeNodeRecursion::Stop)
 }
 
 /// Whether each table of the plan is known to be small, and nothing multiplies their rows.

@@ -49,7 +49,9 @@ impl Session {
         let planned = match language {
             Language::Mql => Box::pin(self.plan_script(text, file, parameters)).await,
             Language::TableCall => Box::pin(self.plan_call(&text, parameters)).await,
-            _ => Box::pin(self.plan_sql(&text, parameters)).await.map_err(|error| file.iter().fold(error, Error::within)),
+            _ => Box::pin(self.plan_sql(&text, parameters))
+                .await
+                .map_err(|error| file.iter().fold(error, Error::within)),
         }?;
         Ok(Statement { planned, parameters: parameters.schema(), all_bound: parameters.all_bound() })
     }
@@ -67,7 +69,9 @@ impl Session {
                 };
                 let plan = self.plan_query(query, parameters, &[]).await?;
                 match describe_alias {
-                    DescribeAlias::Explain => Planned::Explain { query: Planned::Query(plan).into(), analyze },
+                    DescribeAlias::Explain => {
+                        Planned::Explain { query: Planned::Query(plan).into(), analyze }
+                    }
                     _ => Planned::Query(show::columns(self.analyze(plan)?.schema().as_arrow())?),
                 }
             }
@@ -89,9 +93,7 @@ impl Session {
             Sql::CreateTable(create) => self.create_table(create, parameters).await,
             Sql::AlterTable(alter) => self.alter_table(alter).await,
             Sql::Insert(insert) => self.insert(insert, parameters).await,
-            Sql::Update(_) | Sql::Delete(_) | Sql::Merge(_) => {
-                self.edit(statement, parameters).await
-            }
+            Sql::Update(_) | Sql::Delete(_) | Sql::Merge(_) => self.edit(statement, parameters).await,
             Sql::Truncate(truncate) => self.truncate(truncate).await,
             Sql::CreateSchema { schema_name, if_not_exists, .. } => {
                 self.create_schema(&schema_name, if_not_exists).await

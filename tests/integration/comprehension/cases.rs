@@ -37,11 +37,20 @@ async fn the_rest_of_the_language_works() {
 
 #[tokio::test]
 async fn the_manuals_examples_give_what_it_says() {
-    let (project, manual) = (Project::copy_of("examples/comprehensions"), include_str!("../../../docs/comprehensions.md"));
-    let blocks = manual.split("```python\n").skip(1).filter_map(|block| block.split_once("\n```")).map(|(block, _)| block);
-    let examples: Vec<_> = blocks.flat_map(|block| block.split("\n\n")).map(|example| example.rsplit_once("\n# ").unwrap()).collect();
+    let (project, manual) =
+        (Project::copy_of("examples/comprehensions"), include_str!("../../../docs/comprehensions.md"));
+    let blocks = manual
+        .split("```python\n")
+        .skip(1)
+        .filter_map(|block| block.split_once("\n```"))
+        .map(|(block, _)| block);
+    let examples: Vec<_> = blocks
+        .flat_map(|block| block.split("\n\n"))
+        .map(|example| example.rsplit_once("\n# ").unwrap())
+        .collect();
     assert!(examples.len() > 15);
-    check(&Server::start(&project), "", examples.into_iter().map(|(query, value)| (query.into(), value))).await;
+    check(&Server::start(&project), "", examples.into_iter().map(|(query, value)| (query.into(), value)))
+        .await;
 }
 
 #[tokio::test]
@@ -59,7 +68,12 @@ async fn an_error_points_at_the_text_and_has_a_hint() {
         ("lenn([1])", 400, "NameError", "did you mean len?"),
         ("[p.nmae for p in lake.people]", 422, "AttributeError", "at 1:4; did you mean name?"),
         ("[p.name + 1 for p in lake.people]", 422, "TypeError", "str 'Ada' and int 1 at 1:9; convert"),
-        ("[p.age + 1 for p in lake.people]", 422, "TypeError", "None, which is the value of p.age at 1:4; test for it"),
+        (
+            "[p.age + 1 for p in lake.people]",
+            422,
+            "TypeError",
+            "None, which is the value of p.age at 1:4; test for it",
+        ),
         ("[int(p.name) for p in lake.people]", 422, "ValueError", "ValueError: int can't take 'Ada' at 1:2"),
         ("{'a': 1}['b']", 422, "KeyError", "has no 'b' at 1:9"),
         ("'a'.uper()", 422, "AttributeError", "did you mean upper?"),
@@ -72,22 +86,42 @@ async fn an_error_points_at_the_text_and_has_a_hint() {
 #[tokio::test]
 async fn saved_files_pipelines_and_the_command_line_take_comprehensions() {
     let project = Project::with_files(&[("people.csv", "name,age\nO'Brien,36\nBo,7\n")]);
-    project.write("queries/older.pql", "# Who is older?\n[select (p.name, [p.age] as ages) for p in lake.people where p.age > least]");
+    project.write(
+        "queries/older.pql",
+        "# Who is older?\n[select (p.name, [p.age] as ages) for p in lake.people where p.age > least]",
+    );
     project.write("queries/broken.pql", "[1 // n for n in [0]]");
     let run = |arguments: &[&str]| project.output(arguments);
-    assert_eq!(run(&["exec", "older.pql", "-p", "least=10", "--format", "json"]).unwrap(), "[{\"name\":\"O'Brien\",\"ages\":[36]}]\n");
-    assert_eq!(run(&["exec", "older.pql", "@least=10", "--format", "csv"]).unwrap(), "name,ages\nO'Brien,[36]\n");
+    assert_eq!(
+        run(&["exec", "older.pql", "-p", "least=10", "--format", "json"]).unwrap(),
+        "[{\"name\":\"O'Brien\",\"ages\":[36]}]\n"
+    );
+    assert_eq!(
+        run(&["exec", "older.pql", "@least=10", "--format", "csv"]).unwrap(),
+        "name,ages\nO'Brien,[36]\n"
+    );
     assert!(run(&["exec", "broken.pql"]).unwrap_err().contains("queries/broken.pql: ZeroDivisionError"));
     let server = Server::start(&project);
     for remote in [&[][..], &["--server", &server.url]] {
-        let query = ["query", "{k: v for k, v in pairs}", "--language", "comprehension", "-p", r#"pairs=[["a",1],["b","x"]]"#];
-        assert_eq!(run(&[&query[..], &["--format", "json"], remote].concat()).unwrap(), "{\"a\":1,\"b\":\"x\"}\n");
+        let query = [
+            "query",
+            "{k: v for k, v in pairs}",
+            "--language",
+            "comprehension",
+            "-p",
+            r#"pairs=[["a",1],["b","x"]]"#,
+        ];
+        assert_eq!(
+            run(&[&query[..], &["--format", "json"], remote].concat()).unwrap(),
+            "{\"a\":1,\"b\":\"x\"}\n"
+        );
     }
 
     let template = "[select (p.age + {{n}} as n, {{flag}} as flag, '{{text}}' as text) for p in lake.people where p.name == \"{{name}}\"]";
     let text = "'] + [\\\"{1}\n# ";
     let rows = json!([{"name": "O'Brien", "n": -1, "flag": true, "text": text}, {"name": "Bo", "n": "1 or 2", "flag": null, "text": ""}]);
-    let request = json!({"template": template, "language": "comprehension", "rows": rows, "keep_going": true});
+    let request =
+        json!({"template": template, "language": "comprehension", "rows": rows, "keep_going": true});
     let runs = server.call("/v1/pipelines", request).await.unwrap();
     assert_eq!(runs[0]["data"], json!([{"n": 35, "flag": true, "text": text}]));
     assert_eq!(runs[1]["error"]["code"], "invalid_parameter");
@@ -98,9 +132,18 @@ async fn dynamic_numbers_follow_the_rule_for_columns() {
     let project = Project::empty();
     let server = Server::start(&project);
     let query = "['2**60 = \"1\"', 2**60, 7, 0.1 + 0.2, Decimal('1.23456789012345678'), float('nan')]";
-    for (numbers, big, small) in [("auto", json!("1152921504606846976"), json!(7)), ("string", json!("1152921504606846976"), json!("7"))] {
-        let reply = server.call("/v1/query", json!({"query": query, "language": "comprehension", "numbers": numbers})).await.unwrap();
-        assert_eq!(reply["data"], json!(["2**60 = \"1\"", big, small, 0.1 + 0.2, "1.23456789012345678", "NaN"]));
+    for (numbers, big, small) in [
+        ("auto", json!("1152921504606846976"), json!(7)),
+        ("string", json!("1152921504606846976"), json!("7")),
+    ] {
+        let reply = server
+            .call("/v1/query", json!({"query": query, "language": "comprehension", "numbers": numbers}))
+            .await
+            .unwrap();
+        assert_eq!(
+            reply["data"],
+            json!(["2**60 = \"1\"", big, small, 0.1 + 0.2, "1.23456789012345678", "NaN"])
+        );
         assert_eq!(reply["columns"], json!([{"name": "value", "type": "json"}]));
     }
 }

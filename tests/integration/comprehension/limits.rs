@@ -17,7 +17,12 @@ async fn what_is_too_large_or_too_deep_is_refused_and_try_does_not_catch_it() {
     let server = Server::with(&project, crate::support::Shape::One, &[("WEIR_LIMITS__MEMORY", "64MB")]);
     let doubling: String = (1..60).map(|n| format!(", a{n} = [a{0}, a{0}]", n - 1)).collect();
     let sums: String = (1..200).map(|n| format!(", a{n} = a{0} + a{0} - a{0}", n - 1)).collect();
-    assert_eq!(ask(&server, &format!("[a199 for r in lake.t let a0 = r.n{sums} order by r.n]"), Value::Null).await.unwrap(), json!([1, 2]));
+    assert_eq!(
+        ask(&server, &format!("[a199 for r in lake.t let a0 = r.n{sums} order by r.n]"), Value::Null)
+            .await
+            .unwrap(),
+        json!([1, 2])
+    );
     for (query, code) in [
         ("range(10**12)", "too_large"),
         ("[n for n in range(10**12)]", "too_large"),
@@ -47,7 +52,8 @@ async fn what_is_too_large_or_too_deep_is_refused_and_try_does_not_catch_it() {
         ("json.loads('[' * 100000)", "too_complex"),
         ("xml('<a>' * 100000)", "too_complex"),
     ] {
-        let problem = ask(&server, query, Value::Null).await.map(drop).expect_err(&query[..query.len().min(80)]);
+        let problem =
+            ask(&server, query, Value::Null).await.map(drop).expect_err(&query[..query.len().min(80)]);
         assert_eq!(problem.body["code"], code, "{problem}\n{}", &query[..query.len().min(80)]);
     }
     assert_eq!(ask(&server, "len('a' * 40 * 10**6)", Value::Null).await.unwrap(), 40_000_000);
@@ -63,7 +69,8 @@ fn processor_time(server: &Server) -> u64 {
 async fn endless_work_stops_at_the_deadline() {
     let project = project();
     let server = Server::start(&project);
-    let endless = "sum(1 for a in range(9999) for b in range(9999) for c in range(9999) if a == r.n - b - c - 9)";
+    let endless =
+        "sum(1 for a in range(9999) for b in range(9999) for c in range(9999) if a == r.n - b - c - 9)";
     for query in [
         format!("[try {endless} except 0 let r = {{'n': 1}}]"),
         format!("[try {endless} except 0 for r in lake.t]"),

@@ -12,11 +12,20 @@ async fn explain(server: &Server, query: &str) -> Value {
 
 /// A query, and words that its one statement holds.
 const PUSHED: &[(&str, &str)] = &[
-    ("[select (c, p, pr) for c in db.client for p in db.product let pr = p.price where c.id == p.client_id]", " JOIN "),
+    (
+        "[select (c, p, pr) for c in db.client for p in db.product let pr = p.price where c.id == p.client_id]",
+        " JOIN ",
+    ),
     ("[(a.id, b.id) for a in db.product for b in db.product if a.client_id == b.stock]", " JOIN "),
     ("[select (k, sum(n)) for p in db.product let n = p.stock group by p.client_id as k]", "sum("),
-    ("[select (k, sum(p.stock * 2 for p in p)) for p in db.product where p.stock > -9 group by p.id % -3 as k]", "GROUP BY"),
-    ("[(c.id, p) for c in db.client for p in outer([p.id for p in db.product if p.client_id == c.id])]", "LEFT JOIN"),
+    (
+        "[select (k, sum(p.stock * 2 for p in p)) for p in db.product where p.stock > -9 group by p.id % -3 as k]",
+        "GROUP BY",
+    ),
+    (
+        "[(c.id, p) for c in db.client for p in outer([p.id for p in db.product if p.client_id == c.id])]",
+        "LEFT JOIN",
+    ),
     ("[(c.id, len([p for p in db.product if p.client_id == c.id])) for c in db.client]", "LEFT JOIN"),
     ("[c.id for c in db.client if c.name and c.name.startswith('M') and c.id in [1, 2]]", "WHERE"),
     ("[select p.id for p in db.product order by p.id desc][1:3]", "LIMIT 3"),
@@ -30,9 +39,14 @@ async fn typed_queries_reach_the_source_as_one_statement() {
     for source in SOURCES {
         for (query, words) in PUSHED {
             let plan = explain(&server, &query.replace("db.", &format!("{source}."))).await;
-            let [fragment] = &plan["fragments"].as_array().unwrap()[..] else { panic!("{source}: {query}\n{plan:#}") };
+            let [fragment] = &plan["fragments"].as_array().unwrap()[..] else {
+                panic!("{source}: {query}\n{plan:#}")
+            };
             assert!(fragment["sql"].as_str().unwrap().contains(words), "{source}: {query}\n{plan:#}");
-            assert!(plan["evaluator"] == json!([]) && !plan["plan"].as_str().unwrap().contains("array_agg"), "{query}\n{plan:#}");
+            assert!(
+                plan["evaluator"] == json!([]) && !plan["plan"].as_str().unwrap().contains("array_agg"),
+                "{query}\n{plan:#}"
+            );
         }
     }
 }
@@ -43,11 +57,15 @@ async fn explain_shows_both_plans_and_the_evaluators_parts() {
     let server = Server::start(&project);
     let query = "[select (c.id, c.name.title() as title)\n for c in pg.client where c.id == 1]";
     let plan = explain(&server, query).await;
-    assert_eq!(plan["evaluator"], json!([{"expression": "c.name.title()", "span": {"line": 1, "column": 23}}]));
+    assert_eq!(
+        plan["evaluator"],
+        json!([{"expression": "c.name.title()", "span": {"line": 1, "column": 23}}])
+    );
     assert!(plan["written"].as_str().unwrap().contains("Filter: client.id = Int64(1)"), "{plan:#}");
     assert!(plan["fragments"][0]["sql"].as_str().unwrap().contains("= 1"), "{plan:#}");
     let rows = ask(&server, &format!("explain analyze {query}"), Value::Null).await.unwrap();
-    let mut kinds: Vec<_> = rows.as_array().unwrap().iter().map(|row| row["plan_type"].as_str().unwrap()).collect();
+    let mut kinds: Vec<_> =
+        rows.as_array().unwrap().iter().map(|row| row["plan_type"].as_str().unwrap()).collect();
     kinds.dedup();
     assert_eq!(kinds, ["as written", "evaluator", "pg (postgres)", "stays local", "weir"]);
 }
@@ -62,7 +80,9 @@ async fn a_hint_sets_the_join_and_its_sides() {
         ("'nl', 'c', 'p'", "NestedLoopJoinExec", "product"),
         ("'nl', p, c", "NestedLoopJoinExec", "client"),
     ] {
-        let query = format!("[p.id for c in pg.client for p in pg.product where c.id == p.client_id and hint({hint}) order by p.id]");
+        let query = format!(
+            "[p.id for c in pg.client for p in pg.product where c.id == p.client_id and hint({hint}) order by p.id]"
+        );
         let plan = explain(&server, &query).await;
         assert!(plan["plan"].as_str().unwrap().contains(operator), "{plan:#}");
         assert!(plan["fragments"][0]["sql"].as_str().unwrap().contains(held), "{plan:#}");
@@ -76,7 +96,9 @@ async fn fixed_windows_need_no_evaluator_and_agree_with_it() {
     let project = Project::empty();
     let server = Server::start(&project);
     let rows = "[n * n % 1009 for n in range(30000)]";
-    for (kind, size) in [("sliding", 1), ("sliding", 7), ("tumbling", 7), ("tumbling", 9000), ("sliding", 29_990)] {
+    for (kind, size) in
+        [("sliding", 1), ("sliding", 7), ("tumbling", 7), ("tumbling", 9000), ("sliding", 29_990)]
+    {
         let only = if size > 1000 && kind == "sliding" { "only" } else { "" };
         let query = |rows: &str| {
             format!(
@@ -85,7 +107,8 @@ async fn fixed_windows_need_no_evaluator_and_agree_with_it() {
             )
         };
         assert_eq!(explain(&server, &query(rows)).await["evaluator"], json!([]));
-        let evaluated = ask(&server, &format!("(lambda rows: {})({rows})", query("rows")), Value::Null).await.unwrap();
+        let evaluated =
+            ask(&server, &format!("(lambda rows: {})({rows})", query("rows")), Value::Null).await.unwrap();
         let lowered = ask(&server, &query(rows), Value::Null).await.unwrap();
         let [lowered, evaluated] = [&lowered, &evaluated].map(|rows| rows.as_array().unwrap());
         assert_eq!(lowered.iter().zip(evaluated).find(|(a, b)| a != b), None, "{kind} {size}");

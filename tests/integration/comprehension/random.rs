@@ -13,7 +13,13 @@ const DECIMALS: &[&str] = &["0.00", "0.10", "-0.10", "1.00", "2.50", "-7.25"];
 /// Sums of these are exact in any order.
 const FLOATS: &[&str] = &["0.0", "0.5", "-0.25", "2.0", "1024.0"];
 const DATES: &[&str] = &["'1969-12-31'", "'2000-02-29'", "'2025-01-01'"];
-const DOCUMENTS: &[&str] = &[r#"'{"a": 1, "b": {"a": [2, 3]}}'"#, r#"'{"a": "x"}'"#, r#"'{"a": 1.0, "c": null}'"#, "'[{\"a\": 7}]'", "'{}'"];
+const DOCUMENTS: &[&str] = &[
+    r#"'{"a": 1, "b": {"a": [2, 3]}}'"#,
+    r#"'{"a": "x"}'"#,
+    r#"'{"a": 1.0, "c": null}'"#,
+    "'[{\"a\": 7}]'",
+    "'{}'",
+];
 const COLUMNS: &str = "id INTEGER PRIMARY KEY, s VARCHAR(8), t VARCHAR(8) NOT NULL, i INTEGER, n BIGINT NOT NULL, \
     d DECIMAL(9,2), e DECIMAL(9,2) NOT NULL, f DOUBLE PRECISION, g DOUBLE PRECISION NOT NULL, day DATE, since DATE NOT NULL, \
     doc VARCHAR(50) NOT NULL";
@@ -50,8 +56,13 @@ impl Generator {
 
     fn table(&mut self, name: &str) -> String {
         let mut row = |id| {
-            let pairs = [Text, Integer, Decimal, Float, Date]
-                .map(|kind| format!("{}, {}", if self.below(6) == 0 { "NULL" } else { self.literal(kind) }, self.literal(kind)));
+            let pairs = [Text, Integer, Decimal, Float, Date].map(|kind| {
+                format!(
+                    "{}, {}",
+                    if self.below(6) == 0 { "NULL" } else { self.literal(kind) },
+                    self.literal(kind)
+                )
+            });
             format!("({id}, {}, {})", pairs.join(", "), self.pick(DOCUMENTS))
         };
         let rows: Vec<_> = (0..36).map(&mut row).collect();
@@ -81,19 +92,27 @@ impl Generator {
             (0, _) => format!("({a} if {} else {b})", self.condition(rows, 0)),
             (1, _) => format!("({} or {b})", self.field(kind, rows, true)),
             (2, Integer | Decimal | Float) => format!("({a} {} {b})", self.pick(&["+", "-", "*"])),
-            (3, Integer) => format!("({a} {} {})", self.pick(&["//", "%"]), self.pick(&["2", "-3", "4", "7"])),
-            (4, Integer) => format!("(try {a} {} {} except -1)", self.pick(&["//", "%", "+"]), self.column(Integer, rows)),
+            (3, Integer) => {
+                format!("({a} {} {})", self.pick(&["//", "%"]), self.pick(&["2", "-3", "4", "7"]))
+            }
+            (4, Integer) => {
+                format!("(try {a} {} {} except -1)", self.pick(&["//", "%", "+"]), self.column(Integer, rows))
+            }
             (5, Integer) => format!("len({text})"),
             (6, Integer) => format!("(try int({text}) except {b})"),
             (7, Integer) => format!("round({})", self.field(Decimal, rows, false)),
-            (8, Integer) => format!("{}.{}", self.field(Date, rows, false), self.pick(&["year", "month", "weekday()"])),
+            (8, Integer) => {
+                format!("{}.{}", self.field(Date, rows, false), self.pick(&["year", "month", "weekday()"]))
+            }
             (9, Integer) => format!("{text}.find({})", self.literal(Text)),
             (10, Integer | Decimal | Float) => format!("{}({a})", self.pick(&["abs", "-"])),
             (3, Float) => format!("({integer} / {})", self.pick(&["2", "-4"])),
             (4, Float) => format!("(try {a} / {} except 0.0)", self.field(Float, rows, true)),
             (3, Decimal) => format!("({a} * {integer})"),
             (2, Text) => format!("({a} + {b})"),
-            (3, Text) => format!("{a}{}", self.pick(&[".upper()", ".lower()", ".strip()", "[1:]", "[:1]", "[::-1]"])),
+            (3, Text) => {
+                format!("{a}{}", self.pick(&[".upper()", ".lower()", ".strip()", "[1:]", "[:1]", "[::-1]"]))
+            }
             (4, Text) => format!("f'{{{}}}!'", self.column(Integer, rows)),
             _ => field,
         }
@@ -113,20 +132,33 @@ impl Generator {
     fn condition(&mut self, rows: &[&str], depth: u32) -> String {
         if depth > 0 && self.below(2) == 0 {
             let (left, right) = (self.condition(rows, depth - 1), self.condition(rows, depth - 1));
-            return format!("({}({left} {} {right}))", self.pick(&["", "", "not "]), self.pick(&["and", "or"]));
+            return format!(
+                "({}({left} {} {right}))",
+                self.pick(&["", "", "not "]),
+                self.pick(&["and", "or"])
+            );
         }
         let (kind, not) = (self.kind(), self.pick(&["", "", "not "]));
         let (column, operand) = (self.column(kind, rows), self.operand(kind, rows, depth));
         let (equal, order) = (self.pick(&["==", "!="]), self.pick(&["<", "<=", ">", ">="]));
         match self.below(11) {
             0 => format!("({column} is {not}None)"),
-            1 => format!("({column} {not}in [{}{}])", [(); 3].map(|()| self.literal(kind)).join(", "), self.pick(&["", ", None"])),
+            1 => format!(
+                "({column} {not}in [{}{}])",
+                [(); 3].map(|()| self.literal(kind)).join(", "),
+                self.pick(&["", ", None"])
+            ),
             2 => format!("({not}bool({column}))"),
             3 => format!("({column} {equal} {})", self.column(kind, rows)),
             4 => format!("({not}{column} {equal} {})", self.literal(kind)),
             5 => format!("({column} is not None and {column} {order} {operand})"),
             6 => format!("({} {not}in {})", self.literal(Text), self.operand(Text, rows, 0)),
-            7 => format!("{}.{}({})", self.operand(Text, rows, 0), self.pick(&["startswith", "endswith"]), self.literal(Text)),
+            7 => format!(
+                "{}.{}({})",
+                self.operand(Text, rows, 0),
+                self.pick(&["startswith", "endswith"]),
+                self.literal(Text)
+            ),
             8 => format!("({} {order} {})", self.operand(Integer, rows, depth), self.literal(Decimal)),
             _ => format!("({operand} {order} {})", self.literal(kind)),
         }
@@ -144,11 +176,19 @@ impl Generator {
     /// Something of the items `z` that `clauses` give.
     fn summary(&mut self, clauses: &str) -> String {
         let (kind, number) = (self.kind(), self.pick(&[Integer, Decimal, Float]));
-        let clauses = if self.below(3) == 0 { format!("{clauses} if {}", self.condition(&["z"], 0)) } else { clauses.into() };
+        let clauses = if self.below(3) == 0 {
+            format!("{clauses} if {}", self.condition(&["z"], 0))
+        } else {
+            clauses.into()
+        };
         match self.below(10) {
             0 => format!("len([z {clauses}])"),
             1 => format!("len({{{} {clauses}}})", self.column(kind, &["z"])),
-            2 => format!("(try {}({} {clauses}) except None)", self.pick(&["min", "max"]), self.column(kind, &["z"])),
+            2 => format!(
+                "(try {}({} {clauses}) except None)",
+                self.pick(&["min", "max"]),
+                self.column(kind, &["z"])
+            ),
             3 => format!("{}({} {clauses})", self.pick(&["any", "all"]), self.condition(&["z"], 0)),
             4 => format!("sorted({} {clauses})", self.column(kind, &["z"])),
             5 => format!("({} in [{} {clauses}])", self.literal(kind), self.column(kind, &["z"])),
@@ -165,27 +205,42 @@ impl Generator {
         let (kind, slice) = (self.kind(), self.pick(&["", "", "[:4]", "[2:7]"]));
         let (key, join) = (self.column(kind, &["x"]), self.equality("x", "y"));
         match self.below(11) {
-            0 => format!("[select ({first} as a, {second} as b) {rows} order by {key}{direction}, x.id]{slice}"),
+            0 => format!(
+                "[select ({first} as a, {second} as b) {rows} order by {key}{direction}, x.id]{slice}"
+            ),
             1 => {
                 let (both, test) = (self.value(&["x", "y"]), self.condition(&["x", "y"], 1));
-                format!("[select ({both} as a, y.id) {rows} for y in two where {join} and {test} order by x.id, y.id]{slice}")
+                format!(
+                    "[select ({both} as a, y.id) {rows} for y in two where {join} and {test} order by x.id, y.id]{slice}"
+                )
             }
             2 => {
                 let (inner, test) = (self.value(&["y"]), self.condition(&["x", "y"], 0));
-                format!("[select (x.id, ({inner} if y else None) as a) {rows} order by x.id for y in outer([y for y in two where {join} and {test} order by y.id])]")
+                format!(
+                    "[select (x.id, ({inner} if y else None) as a) {rows} order by x.id for y in outer([y for y in two where {join} and {test} order by y.id])]"
+                )
             }
             3 | 4 => {
                 let (key, having) = (self.operand(kind, &["x"], 1), self.pick(&["", "where len(x) > 1"]));
                 let [a, b] = [(); 2].map(|()| self.summary("for z in x"));
-                format!("[select (k, j, {a} as a, {b} as b) {rows} group by {key} as k, x.i as j {having} order by k{direction}, j]{slice}")
+                format!(
+                    "[select (k, j, {a} as a, {b} as b) {rows} group by {key} as k, x.i as j {having} order by k{direction}, j]{slice}"
+                )
             }
             5 | 6 => {
                 let join = self.equality("x", "z");
-                format!("[select (x.id, {} as a) {rows} order by x.id]", self.summary(&format!("for z in two if {join}")))
+                format!(
+                    "[select (x.id, {} as a) {rows} order by x.id]",
+                    self.summary(&format!("for z in two if {join}"))
+                )
             }
-            7 => format!("[{}, [select (i, {first} as a) {rows} order by {key}{direction}, x.id count i where i % 3 == 0]]", self.summary("for z in two")),
+            7 => format!(
+                "[{}, [select (i, {first} as a) {rows} order by {key}{direction}, x.id count i where i % 3 == 0]]",
+                self.summary("for z in two")
+            ),
             8 => {
-                let (kind, only, size) = (self.pick(&["sliding", "tumbling"]), self.pick(&["", "only"]), self.below(5));
+                let (kind, only, size) =
+                    (self.pick(&["sliding", "tumbling"]), self.pick(&["", "only"]), self.below(5));
                 let summary = self.summary("for z in w");
                 format!(
                     "[select (a.id, p.id if p else None, b.t, q.n if q else None, e, {summary} as s) for {kind} window w in \
@@ -195,7 +250,10 @@ impl Generator {
             9 => format!("[select (x.id, v) {rows} order by x.id match {{'a': as v where v != 7}} in x.doc]"),
             _ => {
                 let not = self.pick(&["", "not"]);
-                format!("{{x.t: {first} {rows} where {key} {not} in [{} for y in two if y.id < 6] order by x.id}}", self.column(kind, &["y"]))
+                format!(
+                    "{{x.t: {first} {rows} where {key} {not} in [{} for y in two if y.id < 6] order by x.id}}",
+                    self.column(kind, &["y"])
+                )
             }
         }
     }
@@ -204,9 +262,13 @@ impl Generator {
 /// Numbers are compared by value: a typed column holds 0 among floats as 0.0.
 fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Number(a), Value::Number(b)) => a.as_f64().zip(b.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-12 * a.abs()),
+        (Value::Number(a), Value::Number(b)) => {
+            a.as_f64().zip(b.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-12 * a.abs())
+        }
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
-        (Value::Object(a), Value::Object(b)) => a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b))),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b)))
+        }
         _ => a == b,
     }
 }
@@ -221,23 +283,41 @@ async fn the_plan_agrees_with_the_evaluator() {
     for round in 0..rounds as usize {
         let query = generator.query();
         // Inside a lambda, all of it is the evaluator's.
-        let expected = ask(&servers[0], &format!("(lambda one, two: {query})(pg.one, pg.two)"), Value::Null).await;
+        let expected =
+            ask(&servers[0], &format!("(lambda one, two: {query})(pg.one, pg.two)"), Value::Null).await;
         for source in [SOURCES[round % 3], SOURCES[3]] {
-            let query = query.replace(" in one", &format!(" in {source}.one")).replace(" in two", &format!(" in {source}.two"));
+            let query = query
+                .replace(" in one", &format!(" in {source}.one"))
+                .replace(" in two", &format!(" in {source}.two"));
             match (ask(&servers[round % 2], &query, Value::Null).await, &expected) {
                 (Ok(found), Ok(expected)) if same(&found, expected) => with_values += 1,
                 // A row that another condition rules out need not raise.
-                (found, Err(error)) if error.status == 422 && found.as_ref().err().is_none_or(|own| own.body["code"].as_str().unwrap().ends_with("Error")) => {
+                (found, Err(error))
+                    if error.status == 422
+                        && found
+                            .as_ref()
+                            .err()
+                            .is_none_or(|own| own.body["code"].as_str().unwrap().ends_with("Error")) =>
+                {
                     raised += 1;
                     also_raised += u64::from(found.is_err());
                 }
                 (found, _) => {
-                    let text = |outcome: &Result<Value, crate::support::Problem>| outcome.as_ref().map_or_else(ToString::to_string, Value::to_string);
-                    differences.push(format!("{query}\n   found {}\nexpected {}", text(&found), text(&expected)));
+                    let text = |outcome: &Result<Value, crate::support::Problem>| {
+                        outcome.as_ref().map_or_else(ToString::to_string, Value::to_string)
+                    };
+                    differences.push(format!(
+                        "{query}\n   found {}\nexpected {}",
+                        text(&found),
+                        text(&expected)
+                    ));
                 }
             }
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
-    assert!(with_values > rounds && also_raised * 4 >= raised * 3, "{with_values} had values; {also_raised} of {raised} raised");
+    assert!(
+        with_values > rounds && also_raised * 4 >= raised * 3,
+        "{with_values} had values; {also_raised} of {raised} raised"
+    );
 }

@@ -19,7 +19,12 @@ async fn every_source_gives_pythons_answer() {
     let cases = cases_in(include_str!("tables.txt"));
     for (way, server) in Server::every_way(&project) {
         for source in SOURCES {
-            check(&server, &way, cases.iter().map(|(query, value)| (query.replace("db.", &format!("{source}.")), *value))).await;
+            check(
+                &server,
+                &way,
+                cases.iter().map(|(query, value)| (query.replace("db.", &format!("{source}.")), *value)),
+            )
+            .await;
         }
     }
 }
@@ -29,7 +34,9 @@ async fn a_column_that_is_declared_json_is_a_value() {
     let project = Project::with_databases(SHOP).await;
     for (way, server) in Server::every_way(&project).skip(1).step_by(2) {
         for source in &SOURCES[..3] {
-            let query = format!("[select (c.note, len(c.note or []) as keys) for c in {source}.client order by c.id desc][:2]");
+            let query = format!(
+                "[select (c.note, len(c.note or []) as keys) for c in {source}.client order by c.id desc][:2]"
+            );
             check(&server, &way, [(query, r#"[{"note": null, "keys": 0}, {"note": {"tags": [], "home": {"town": "Linz", "floor": 2}}, "keys": 2}]"#)]).await;
         }
     }
@@ -48,7 +55,8 @@ async fn paths_and_patterns_work_on_files_and_stored_tables() {
     let cases = cases_in(include_str!("documents.txt"));
     for (way, server) in Server::every_way(&project).skip(1).step_by(2) {
         for table in ["lake.pets", "pets"] {
-            check(&server, &way, cases.iter().map(|(query, value)| (query.replace("PETS", table), *value))).await;
+            check(&server, &way, cases.iter().map(|(query, value)| (query.replace("PETS", table), *value)))
+                .await;
         }
     }
 }
@@ -58,10 +66,18 @@ async fn a_parameter_joins_a_table() {
     let project = Project::with_databases(SHOP).await;
     let server = Server::start(&project);
     let query = "[select (w.label, p.id) for w in wanted for p in pg.product where p.client_id == w.client and p.id >= first order by p.id desc]";
-    for (first_client, expected) in [(json!(1), json!([12, 11])), (json!("1"), json!([12])), (json!(null), json!([13, 12]))] {
+    for (first_client, expected) in
+        [(json!(1), json!([12, 11])), (json!("1"), json!([12])), (json!(null), json!([13, 12]))]
+    {
         let wanted = json!([{"client": first_client, "label": "a"}, {"client": 2, "label": "b"}]);
         let rows = ask(&server, query, json!({"wanted": wanted, "first": 11})).await.unwrap();
-        assert_eq!(rows.as_array().unwrap().iter().map(|row| row["id"].clone()).collect::<serde_json::Value>(), expected);
+        assert_eq!(
+            rows.as_array().unwrap().iter().map(|row| row["id"].clone()).collect::<serde_json::Value>(),
+            expected
+        );
     }
-    assert_eq!(ask(&server, "[c.name for c in pg.client where low <= c.id < high]", json!([1, 2])).await.unwrap(), json!(["Mira"]));
+    assert_eq!(
+        ask(&server, "[c.name for c in pg.client where low <= c.id < high]", json!([1, 2])).await.unwrap(),
+        json!(["Mira"])
+    );
 }

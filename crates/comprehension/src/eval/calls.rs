@@ -35,10 +35,17 @@ impl Evaluator {
     pub(super) fn close(&self, lambda: &Arc<Lambda>) -> Value {
         let captured = lambda.captured.iter().map(|slot| self.slots[*slot].clone()).collect();
         let closure = Closure { lambda: lambda.clone(), captured };
-        Value::Function(Function::Closure(Measured::new(closure, |closure, add| closure.captured.iter().for_each(add))))
+        Value::Function(Function::Closure(Measured::new(closure, |closure, add| {
+            closure.captured.iter().for_each(add)
+        })))
     }
 
-    pub(super) fn call_expression(&mut self, function: &Expr, args: &[Expr], keywords: &[Str]) -> Result<Value> {
+    pub(super) fn call_expression(
+        &mut self,
+        function: &Expr,
+        args: &[Expr],
+        keywords: &[Str],
+    ) -> Result<Value> {
         if let (Some(builtin), [generator, rest @ ..], []) = (function.as_builtin(), args, keywords)
             && let Some(value) = self.consume(builtin.name, generator, rest)?
         {
@@ -51,7 +58,9 @@ impl Evaluator {
     /// Feeds a generator to the functions that may stop early, or that need no list.
     fn consume(&mut self, name: &str, generator: &Expr, rest: &[Expr]) -> Result<Option<Value>> {
         let Op::Query(query) = &generator.op else { return Ok(None) };
-        if query.form != Form::Generator || !matches!((name, rest), ("any" | "all" | "sum" | "next", []) | ("next", [_])) {
+        if query.form != Form::Generator
+            || !matches!((name, rest), ("any" | "all" | "sum" | "next", []) | ("next", [_]))
+        {
             return Ok(None);
         }
         let (mut found, mut seen) = (None, false);
@@ -117,11 +126,17 @@ impl Evaluator {
         result
     }
 
-    fn enter(&mut self, Closure { lambda, captured }: &Closure, args: &[Value], keywords: &[Str]) -> Result<Value> {
+    fn enter(
+        &mut self,
+        Closure { lambda, captured }: &Closure,
+        args: &[Value],
+        keywords: &[Str],
+    ) -> Result<Value> {
         if args.len() != lambda.parameters.len() || !keywords.is_empty() {
             return Err(raise!(Type, "the lambda takes {} arguments, by position", lambda.parameters.len()));
         }
-        let saved: Arguments = lambda.touched.iter().map(|slot| std::mem::take(&mut self.slots[*slot])).collect();
+        let saved: Arguments =
+            lambda.touched.iter().map(|slot| std::mem::take(&mut self.slots[*slot])).collect();
         for (slot, value) in lambda.captured.iter().zip(captured).chain(lambda.parameters.iter().zip(args)) {
             self.slots[*slot] = value.clone();
         }

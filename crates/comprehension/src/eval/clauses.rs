@@ -31,7 +31,8 @@ impl Evaluator {
                         let value = this.eval(&result[1])?;
                         weight += value.weight();
                         let replaced = dict.insert(hashable(item)?, value);
-                        weight = weight.saturating_sub(replaced.map_or(0, |old| old.weight() + size_of::<Value>()));
+                        weight = weight
+                            .saturating_sub(replaced.map_or(0, |old| old.weight() + size_of::<Value>()));
                         true
                     }
                     _ => {
@@ -52,7 +53,8 @@ impl Evaluator {
 
     /// Enough of a sequence for a slice with these bounds. A query ends once it has given that many items.
     pub(super) fn first_items(&mut self, sequence: &Expr, bounds: &[Value; 3]) -> Result<Value> {
-        let from_front = bounds.iter().all(|bound| bound.is_none() || bound.as_int().is_some_and(|at| at >= 0));
+        let from_front =
+            bounds.iter().all(|bound| bound.is_none() || bound.as_int().is_some_and(|at| at >= 0));
         match (&sequence.op, bounds[1].as_int()) {
             (Op::Query(query), Some(stop)) if from_front => self.gather(query, &sequence.args, stop as usize),
             _ => self.eval(sequence),
@@ -68,7 +70,8 @@ impl Evaluator {
     }
 
     pub(super) fn run(&mut self, clauses: &[Clause], sink: Sink) -> Result<Flow> {
-        let waits = |clause: &Clause| matches!(clause.kind, ClauseKind::Group { .. } | ClauseKind::Order { .. });
+        let waits =
+            |clause: &Clause| matches!(clause.kind, ClauseKind::Group { .. } | ClauseKind::Order { .. });
         let (before, after) = clauses.split_at(clauses.iter().rposition(waits).map_or(0, |last| last + 1));
         for clause in after {
             if let ClauseKind::Count(slot) = clause.kind {
@@ -78,8 +81,12 @@ impl Evaluator {
         let Some((barrier, before)) = before.split_last() else { return self.stream(after, sink) };
         let mut rest = |this: &mut Self| this.stream(after, sink);
         self.keeping(|this| match &barrier.kind {
-            ClauseKind::Group { keys, carried } => this.group(before, &barrier.args, keys, carried, &mut rest),
-            ClauseKind::Order { descending, carried } => this.order(before, &barrier.args, descending, carried, &mut rest),
+            ClauseKind::Group { keys, carried } => {
+                this.group(before, &barrier.args, keys, carried, &mut rest)
+            }
+            ClauseKind::Order { descending, carried } => {
+                this.order(before, &barrier.args, descending, carried, &mut rest)
+            }
             _ => rest(this),
         })
     }
@@ -112,11 +119,17 @@ impl Evaluator {
     }
 
     /// Visits the items of a source. A generator makes them one at a time.
-    fn each(&mut self, source: &Expr, visit: &mut dyn FnMut(&mut Self, Value) -> Result<Flow>) -> Result<Flow> {
+    fn each(
+        &mut self,
+        source: &Expr,
+        visit: &mut dyn FnMut(&mut Self, Value) -> Result<Flow>,
+    ) -> Result<Flow> {
         if let Op::Query(query) = &source.op
             && query.form == Form::Generator
         {
-            return self.run(&query.clauses, &mut |this| this.eval(&source.args[0]).and_then(|item| visit(this, item)));
+            return self.run(&query.clauses, &mut |this| {
+                this.eval(&source.args[0]).and_then(|item| visit(this, item))
+            });
         }
         let items = self.eval(source)?.items().map_err(|error| error.at(source.offset))?;
         self.repeat(items, visit)
@@ -150,7 +163,9 @@ impl Evaluator {
         let (mut items, wanted) = (value.items().map_err(|error| error.at(offset))?, targets.len());
         let length = value.length().unwrap_or_default();
         if if rest.is_some() { length + 1 < wanted } else { length != wanted } {
-            return Err(raise!(Value, "{} can't be unpacked into {wanted} names", value.described()).at(offset));
+            return Err(
+                raise!(Value, "{} can't be unpacked into {wanted} names", value.described()).at(offset)
+            );
         }
         targets.iter().enumerate().try_for_each(|(index, target)| {
             let item = if *rest == Some(index) {
@@ -167,15 +182,25 @@ impl Evaluator {
         self.meter.keep(self.slots[slot].weight()).map(|()| self.slots[slot].clone())
     }
 
-    fn group(&mut self, before: &[Clause], by: &[Expr], keys: &[Slot], carried: &[Slot], sink: Sink) -> Result<Flow> {
+    fn group(
+        &mut self,
+        before: &[Clause],
+        by: &[Expr],
+        keys: &[Slot],
+        carried: &[Slot],
+        sink: Sink,
+    ) -> Result<Flow> {
         type Key = SmallVec<[Value; 2]>;
         let mut groups = IndexMap::<Key, Vec<Vec<Value>>, foldhash::fast::RandomState>::default();
         let _ = self.run(before, &mut |this| {
             let entry = groups.entry(this.spread(by)?);
             if let indexmap::map::Entry::Vacant(entry) = &entry {
-                this.meter.keep(entry.key().iter().map(Value::weight).sum::<usize>() + 4 * size_of::<Key>())?;
+                this.meter
+                    .keep(entry.key().iter().map(Value::weight).sum::<usize>() + 4 * size_of::<Key>())?;
             }
-            for (list, slot) in entry.or_insert_with(|| vec![Vec::new(); carried.len()]).iter_mut().zip(carried) {
+            for (list, slot) in
+                entry.or_insert_with(|| vec![Vec::new(); carried.len()]).iter_mut().zip(carried)
+            {
                 list.push(this.carry(*slot)?);
             }
             Ok(Flow::Continue(()))
@@ -187,7 +212,14 @@ impl Evaluator {
         })
     }
 
-    fn order(&mut self, before: &[Clause], by: &[Expr], descending: &[bool], carried: &[Slot], sink: Sink) -> Result<Flow> {
+    fn order(
+        &mut self,
+        before: &[Clause],
+        by: &[Expr],
+        descending: &[bool],
+        carried: &[Slot],
+        sink: Sink,
+    ) -> Result<Flow> {
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         let _ = self.run(before, &mut |this| {
             for key in by {
@@ -237,9 +269,11 @@ impl Value {
     pub fn check_comparable(&self, other: &Self, with_none: bool) -> Result<()> {
         match (self, other) {
             (Self::None, _) | (_, Self::None) if with_none => Ok(()),
-            (Self::List(a), Self::List(b)) | (Self::Tuple(a, _), Self::Tuple(b, _)) => {
-                a.iter().zip(b.iter()).find(|(a, b)| a != b).map_or(Ok(()), |(a, b)| a.check_comparable(b, with_none))
-            }
+            (Self::List(a), Self::List(b)) | (Self::Tuple(a, _), Self::Tuple(b, _)) => a
+                .iter()
+                .zip(b.iter())
+                .find(|(a, b)| a != b)
+                .map_or(Ok(()), |(a, b)| a.check_comparable(b, with_none)),
             _ => self.order(other).map(drop),
         }
     }

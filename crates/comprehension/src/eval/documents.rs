@@ -39,7 +39,9 @@ impl Step {
 
     fn search(&mut self, value: &Value) {
         match (value, &self.label) {
-            (Value::List(items) | Value::Tuple(items, None), _) => items.iter().for_each(|item| self.search(item)),
+            (Value::List(items) | Value::Tuple(items, None), _) => {
+                items.iter().for_each(|item| self.search(item))
+            }
             (Value::Element(element), _) => {
                 for child in &element.children {
                     self.pass(if let Value::Element(child) = child { Some(&child.tag) } else { None }, child);
@@ -47,10 +49,13 @@ impl Step {
             }
             (_, Some(label)) if !self.descendants => self.found.extend(value.member(label).cloned()),
             (Value::Dict(entries), _) => {
-                entries.iter().for_each(|(key, value)| self.pass(if let Value::Str(key) = key { Some(key) } else { None }, value));
+                entries.iter().for_each(|(key, value)| {
+                    self.pass(if let Value::Str(key) = key { Some(key) } else { None }, value)
+                });
             }
             (Value::Tuple(items, Some(names)), _) => {
-                let present = names.iter().zip(items.iter()).filter(|(_, item)| !(item.is_none() && names.is_row()));
+                let present =
+                    names.iter().zip(items.iter()).filter(|(_, item)| !(item.is_none() && names.is_row()));
                 present.for_each(|(name, item)| self.pass(Some(name), item));
             }
             _ => {}
@@ -73,7 +78,9 @@ impl Evaluator {
         let label = match label.map(|label| self.eval(label)).transpose()? {
             None => None,
             Some(Value::Str(label)) => Some(label),
-            Some(other) => return Err(raise!(Type, "a path's label is text or _, not {}", other.described())),
+            Some(other) => {
+                return Err(raise!(Type, "a path's label is text or _, not {}", other.described()));
+            }
         };
         let mut step = Step { label, descendants, found: Vec::new() };
         step.start(&source);
@@ -84,7 +91,9 @@ impl Evaluator {
     pub(super) fn matches(&mut self, pattern: &Pattern, source: &Expr, sink: Sink) -> Result<Flow> {
         let value = self.eval(source)?;
         let value = value.document(&pattern.demand).unwrap_or(value);
-        let mut visit = |this: &mut Self, item: Value| if this.fits(pattern, &item) { sink(this) } else { Ok(Flow::Continue(())) };
+        let mut visit = |this: &mut Self, item: Value| {
+            if this.fits(pattern, &item) { sink(this) } else { Ok(Flow::Continue(())) }
+        };
         match value {
             Value::Dict(_) | Value::Tuple(_, Some(_)) => visit(self, value),
             Value::None | Value::Str(_) => Ok(Flow::Continue(())),
@@ -95,9 +104,13 @@ impl Evaluator {
     /// Binds the pattern's variables as it goes.
     fn fits(&mut self, pattern: &Pattern, value: &Value) -> bool {
         let size = match value {
-            Value::Str(_) => return value.document(&pattern.demand).is_some_and(|document| self.fits(pattern, &document)),
+            Value::Str(_) => {
+                return value.document(&pattern.demand).is_some_and(|document| self.fits(pattern, &document));
+            }
             Value::Dict(entries) => entries.len(),
-            Value::Tuple(items, Some(names)) => items.iter().filter(|item| !(item.is_none() && names.is_row())).count(),
+            Value::Tuple(items, Some(names)) => {
+                items.iter().filter(|item| !(item.is_none() && names.is_row())).count()
+            }
             _ => return false,
         };
         let fits = pattern.members.iter().all(|(key, member)| match member {

@@ -61,7 +61,11 @@ impl Evaluator {
 
     pub(super) fn look_up(&mut self, memo: usize, item: &Expr, source: &Expr) -> Result<bool> {
         let (item, source) = (self.eval(item)?, self.eval(source)?);
-        let index = if let Value::List(_) = source { self.index_of(memo, &source, |_, item| Ok(item))? } else { None };
+        let index = if let Value::List(_) = source {
+            self.index_of(memo, &source, |_, item| Ok(item))?
+        } else {
+            None
+        };
         match index.as_ref().and_then(|index| index.find(&item)) {
             Some(found) => Ok(!found.is_empty()),
             None => source.contains(&item),
@@ -69,9 +73,16 @@ impl Evaluator {
     }
 
     /// The clause that compares the keys still follows, so going through all items is always right.
-    pub(super) fn probe(&mut self, target: &Target, memo: usize, [source, key, wanted]: [&Expr; 3], sink: Sink) -> Result<Flow> {
+    pub(super) fn probe(
+        &mut self,
+        target: &Target,
+        memo: usize,
+        [source, key, wanted]: [&Expr; 3],
+        sink: Sink,
+    ) -> Result<Flow> {
         let items = self.eval(source)?;
-        let index = self.index_of(memo, &items, |this, item| this.assign(target, item).and_then(|()| this.eval(key)));
+        let index =
+            self.index_of(memo, &items, |this, item| this.assign(target, item).and_then(|()| this.eval(key)));
         let index = index.map_err(|error| error.at(source.offset))?;
         let wanted = index.as_ref().and_then(|_| self.eval(wanted).ok());
         let visit = |this: &mut Self, item| this.assign(target, item).and_then(|()| sink(this));

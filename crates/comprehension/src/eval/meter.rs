@@ -40,7 +40,8 @@ pub(crate) struct Meter {
 }
 
 pub(crate) fn too_large() -> Error {
-    raise!(TooLarge, "the values would take more than 1 GB").with_hint("filter or aggregate before building a list")
+    raise!(TooLarge, "the values would take more than 1 GB")
+        .with_hint("filter or aggregate before building a list")
 }
 
 impl Meter {

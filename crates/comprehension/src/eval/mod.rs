@@ -97,7 +97,8 @@ impl Evaluator {
             Op::Memo(memo) if let Some(value) = &self.memos[*memo] => value,
             _ => {
                 let mark = self.meter.held;
-                let value = self.compute(expr).and_then(|value| self.meter.hold(mark, &value).map(|()| value));
+                let value =
+                    self.compute(expr).and_then(|value| self.meter.hold(mark, &value).map(|()| value));
                 return value.map_err(|error| error.at(expr.offset));
             }
         };
@@ -142,20 +143,29 @@ impl Evaluator {
                 self.eval(branch)?
             }
             (Op::Try, [body, handler]) => match self.eval(body) {
-                Err(error) if error.0.exception.is_bad_data() => self.meter.step(16).and_then(|()| self.eval(handler))?,
+                Err(error) if error.0.exception.is_bad_data() => {
+                    self.meter.step(16).and_then(|()| self.eval(handler))?
+                }
                 outcome => outcome?,
             },
             (Op::List, items) => self.spread::<Vec<_>>(items)?.into(),
             (Op::Tuple { names, .. }, items) => Value::tuple(self.spread(items)?, names.clone()),
-            (Op::Set, items) => {
-                self.spread::<Vec<_>>(items)?.into_iter().map(Value::hashable).collect::<Result<Set>>()?.into()
-            }
+            (Op::Set, items) => self
+                .spread::<Vec<_>>(items)?
+                .into_iter()
+                .map(Value::hashable)
+                .collect::<Result<Set>>()?
+                .into(),
             (Op::Dict, entries) => self.dict(entries)?.into(),
             (Op::Call(keywords), [function, args @ ..]) => self.call_expression(function, args, keywords)?,
-            (Op::Method { name, keywords, candidates }, args) => self.call_method(name, candidates, args, keywords)?,
+            (Op::Method { name, keywords, candidates }, args) => {
+                self.call_method(name, candidates, args, keywords)?
+            }
             (Op::Closure(lambda), _) => self.close(lambda),
             (Op::Query(query), result) => self.gather(query, result, usize::MAX)?,
-            (Op::Path { descendants }, [source, label @ ..]) => self.path(source, label.first(), *descendants)?,
+            (Op::Path { descendants }, [source, label @ ..]) => {
+                self.path(source, label.first(), *descendants)?
+            }
             (Op::Parse { demand, strict }, [text]) => match self.eval(text)? {
                 text if *strict => documents::parse(&text, demand, &mut self.meter)?,
                 other => other.document(demand).unwrap_or(other),
@@ -201,7 +211,11 @@ impl Evaluator {
         for [key, value] in entries.as_chunks().0 {
             if let Op::Spread = key.op {
                 let other = self.eval(&key.args[0])?;
-                dict.extend(other.entries().ok_or_else(|| raise!(Type, "** needs a dict, not {}", other.described()))?);
+                dict.extend(
+                    other
+                        .entries()
+                        .ok_or_else(|| raise!(Type, "** needs a dict, not {}", other.described()))?,
+                );
             } else {
                 dict.insert(self.eval(key)?.hashable()?, self.eval(value)?);
             }

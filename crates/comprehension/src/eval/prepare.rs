@@ -58,7 +58,11 @@ impl Rewriter {
                 for index in 0..query.clauses.len() {
                     if let Clause { kind: ClauseKind::Match(pattern), args } = &mut query.clauses[index] {
                         let source = &mut args[0];
-                        let document = if let (Op::List, 1) = (&source.op, source.args.len()) { &mut source.args[0] } else { source };
+                        let document = if let (Op::List, 1) = (&source.op, source.args.len()) {
+                            &mut source.args[0]
+                        } else {
+                            source
+                        };
                         load_in_part(document, &pattern.demand);
                     }
                     let once = index == 0 && !repeated;
@@ -77,7 +81,12 @@ impl Rewriter {
                 let mut body = expr.args.swap_remove(0);
                 self.rewrite(&mut body, true);
                 let touched = (&captured | &bound).into_iter().collect();
-                expr.op = Op::Closure(Arc::new(Lambda { parameters, captured: Vec::from_iter(captured), touched, body }));
+                expr.op = Op::Closure(Arc::new(Lambda {
+                    parameters,
+                    captured: Vec::from_iter(captured),
+                    touched,
+                    body,
+                }));
             }
             _ => expr.args.iter_mut().for_each(|arg| self.rewrite(arg, repeated)),
         }
@@ -95,7 +104,9 @@ impl Rewriter {
 
     /// Turns the first clause into a lookup, if it goes through a fixed source and a later one equates a key of its item.
     fn probe(&mut self, clauses: &mut [Clause]) {
-        let Some((Clause { kind: ClauseKind::For(target), args }, later)) = clauses.split_first() else { return };
+        let Some((Clause { kind: ClauseKind::For(target), args }, later)) = clauses.split_first() else {
+            return;
+        };
         let own = BTreeSet::from_iter(target.slots());
         let unset: BTreeSet<_> = clauses.iter().flat_map(Clause::binds).collect();
         let conditions = later.iter().take_while(|clause| clause.is_row_wise());
@@ -108,8 +119,13 @@ impl Rewriter {
             let read = &key.free() & &self.varying;
             !read.is_empty() && read.is_subset(&own)
         };
-        let found = conditions.iter().filter_map(|test| test.as_equality()).flat_map(|(a, b)| [(a, b), (b, a)]).find(|(key, wanted)| is_key(key) && !self.is_fixed(wanted) && wanted.free().is_disjoint(&unset));
-        if let Some((key, wanted)) = found.filter(|_| self.is_fixed(&args[0]) && !conditions.iter().any(loops)) {
+        let found =
+            conditions.iter().filter_map(|test| test.as_equality()).flat_map(|(a, b)| [(a, b), (b, a)]).find(
+                |(key, wanted)| is_key(key) && !self.is_fixed(wanted) && wanted.free().is_disjoint(&unset),
+            );
+        if let Some((key, wanted)) =
+            found.filter(|_| self.is_fixed(&args[0]) && !conditions.iter().any(loops))
+        {
             let args = vec![args[0].clone(), key.clone(), wanted.clone()];
             clauses[0] = Clause::new(ClauseKind::Probe(target.clone(), self.memo()), args);
         }
@@ -149,6 +165,10 @@ fn read_in_part(expr: &mut Expr) {
 
 fn load_in_part(call: &mut Expr, demand: &Demand) {
     if let Some(("json.loads", [_])) = call.as_call() {
-        *call = Expr::new(Op::Parse { demand: demand.clone(), strict: true }, vec![call.args.swap_remove(1)], call.offset);
+        *call = Expr::new(
+            Op::Parse { demand: demand.clone(), strict: true },
+            vec![call.args.swap_remove(1)],
+            call.offset,
+        );
     }
 }

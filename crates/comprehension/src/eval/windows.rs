@@ -6,7 +6,14 @@ use crate::syntax::{Edge, Expr, Window};
 use crate::{Result, Value};
 
 impl Evaluator {
-    pub(super) fn windows(&mut self, window: &Window, source: &Expr, start: &Expr, end: Option<&Expr>, sink: Sink) -> Result<Flow> {
+    pub(super) fn windows(
+        &mut self,
+        window: &Window,
+        source: &Expr,
+        start: &Expr,
+        end: Option<&Expr>,
+        sink: Sink,
+    ) -> Result<Flow> {
         let items = self.eval(source)?;
         let items = self.meter.list(&items).map_err(|error| error.at(source.offset))?;
         let size = end.and_then(|end| window.size(end));
@@ -51,7 +58,11 @@ impl Evaluator {
     }
 
     fn place(&mut self, edge: &Edge, items: &[Value], position: usize) {
-        let neighbours = [(edge.previous, position.wrapping_sub(1)), (edge.item, position), (edge.following, position + 1)];
+        let neighbours = [
+            (edge.previous, position.wrapping_sub(1)),
+            (edge.item, position),
+            (edge.following, position + 1),
+        ];
         for (slot, position) in neighbours {
             if let Some(slot) = slot {
                 self.slots[slot] = items.get(position).cloned().unwrap_or_default();

@@ -10,7 +10,8 @@ use crate::value::{self, Dict, Names, Range, Set};
 use crate::{Evaluator, Result, Type, Value};
 
 const SET: Returns = |args| Type::Set(Box::new(args.first().map_or(Type::None, Type::item)));
-const BEST: Returns = |args| if let [items] = args { items.item() } else { args.iter().cloned().fold(Type::None, Type::or) };
+const BEST: Returns =
+    |args| if let [items] = args { items.item() } else { args.iter().cloned().fold(Type::None, Type::or) };
 const TOTAL: Returns = |args| match args {
     [items] if items.item() == Type::Bool => Type::Int,
     [items] if items.item().is_number() => items.item(),
@@ -18,7 +19,9 @@ const TOTAL: Returns = |args| match args {
 };
 
 pub(super) const ALL: &[Entry] = &[
-    ("len(x)", INT, |_, a| a[0].length().map(Value::from).ok_or_else(|| a.wrong(0, "a text or a collection"))),
+    ("len(x)", INT, |_, a| {
+        a[0].length().map(Value::from).ok_or_else(|| a.wrong(0, "a text or a collection"))
+    }),
     ("range(start, stop?, step?)", |_| Type::list(Type::Int), range),
     ("list(items?)", ITEMS, |e, a| listed(e, a).map(Value::from)),
     ("iter(items)", ITEMS, |e, a| listed(e, a).map(Value::from)),
@@ -33,39 +36,83 @@ pub(super) const ALL: &[Entry] = &[
     ("max(*items, key?, default?)", BEST, |e, a| best(e, a, Ordering::Greater)),
     ("any(items)", BOOL, |_, a| Ok(a[0].items()?.any(|item| item.is_true()).into())),
     ("all(items)", BOOL, |_, a| Ok(a[0].items()?.all(|item| item.is_true()).into())),
-    ("next(items, default?)", |args| args[0].item().or(args.get(1).cloned().unwrap_or(Type::None)), |_, a| {
-        a[0].items()?.next().or_else(|| a.given(1).cloned()).ok_or_else(|| raise!(StopIteration, "there is no next item"))
-    }),
-    ("enumerate(items, start?)", |args| Type::list(Type::tuple(vec![Type::Int, args[0].item()], None)), |e, a| {
-        let start = Value::Int(a.optional(1, Args::int)?.unwrap_or(0));
-        gather(e, a[0].items()?.enumerate(), |e, (at, item)| Ok(Value::tuple(vec![e.add(&start, &at.into())?, item], None)))
-    }),
-    ("zip(*lists)", |args| Type::list(Type::tuple(args.iter().map(Type::item).collect(), None)), |e, a| {
-        gather(e, zipped(a.list(0))?, |_, row| Ok(Value::tuple(row, None)))
-    }),
-    ("map(function, *lists)", |_| Type::list(Type::Any), |e, a| gather(e, zipped(a.list(1))?, |e, row| e.apply(&a[0], &row, &[]))),
-    ("filter(function, items)", |args| Type::list(args[1].item()), |e, a| {
-        let items = e.meter.list(&a[1])?;
-        let tests = keys(e, &a[0], &items)?;
-        Ok(items.into_iter().zip(tests).filter(|(_, test)| test.is_true()).map(|(item, _)| item).collect())
-    }),
-    ("chain(*lists)", |args| Type::list(args.iter().map(Type::item).fold(Type::None, Type::or)), |e, a| {
-        let lists = a.list(0).iter().map(Value::items).collect::<Result<Vec<_>>>()?;
-        gather(e, lists.into_iter().flatten(), |_, item| Ok(item))
-    }),
+    (
+        "next(items, default?)",
+        |args| args[0].item().or(args.get(1).cloned().unwrap_or(Type::None)),
+        |_, a| {
+            a[0].items()?
+                .next()
+                .or_else(|| a.given(1).cloned())
+                .ok_or_else(|| raise!(StopIteration, "there is no next item"))
+        },
+    ),
+    (
+        "enumerate(items, start?)",
+        |args| Type::list(Type::tuple(vec![Type::Int, args[0].item()], None)),
+        |e, a| {
+            let start = Value::Int(a.optional(1, Args::int)?.unwrap_or(0));
+            gather(e, a[0].items()?.enumerate(), |e, (at, item)| {
+                Ok(Value::tuple(vec![e.add(&start, &at.into())?, item], None))
+            })
+        },
+    ),
+    (
+        "zip(*lists)",
+        |args| Type::list(Type::tuple(args.iter().map(Type::item).collect(), None)),
+        |e, a| gather(e, zipped(a.list(0))?, |_, row| Ok(Value::tuple(row, None))),
+    ),
+    (
+        "map(function, *lists)",
+        |_| Type::list(Type::Any),
+        |e, a| gather(e, zipped(a.list(1))?, |e, row| e.apply(&a[0], &row, &[])),
+    ),
+    (
+        "filter(function, items)",
+        |args| Type::list(args[1].item()),
+        |e, a| {
+            let items = e.meter.list(&a[1])?;
+            let tests = keys(e, &a[0], &items)?;
+            Ok(items
+                .into_iter()
+                .zip(tests)
+                .filter(|(_, test)| test.is_true())
+                .map(|(item, _)| item)
+                .collect())
+        },
+    ),
+    (
+        "chain(*lists)",
+        |args| Type::list(args.iter().map(Type::item).fold(Type::None, Type::or)),
+        |e, a| {
+            let lists = a.list(0).iter().map(Value::items).collect::<Result<Vec<_>>>()?;
+            gather(e, lists.into_iter().flatten(), |_, item| Ok(item))
+        },
+    ),
     ("Counter(items)", ANY, |e, a| counts(e, a).map(Value::from)),
-    ("outer(items)", ITEMS, |e, a| listed(e, a).map(|items| if items.is_empty() { vec![Value::None] } else { items }.into())),
-    ("empty(items)", BOOL, |_, a| Ok(a[0].items()?.next().is_none().into())),
-    ("flatten(items)", |args| Type::list(innermost(&args[0])), |e, a| {
-        let mut flat = Vec::new();
-        flatten(e, &a[0], &mut flat).map(|()| flat.into())
+    ("outer(items)", ITEMS, |e, a| {
+        listed(e, a).map(|items| if items.is_empty() { vec![Value::None] } else { items }.into())
     }),
+    ("empty(items)", BOOL, |_, a| Ok(a[0].items()?.next().is_none().into())),
+    (
+        "flatten(items)",
+        |args| Type::list(innermost(&args[0])),
+        |e, a| {
+            let mut flat = Vec::new();
+            flatten(e, &a[0], &mut flat).map(|()| flat.into())
+        },
+    ),
     ("wrap_tuples(rows, names)", |_| Type::list(Type::Any), wrap_tuples),
     ("wrap_df(rows)", |args| args[0].clone(), |_, a| Ok(a[0].clone())),
-    ("list.count(self, x)", INT, |e, a| Ok(listed(e, a)?.iter().filter(|item| **item == a[1]).count().into())),
-    ("list.index(self, x)", INT, |e, a| listed(e, a)?.iter().position(|item| *item == a[1]).map(Value::from).ok_or_else(|| {
-        raise!(Value, "{} is not in {}", a[1].brief(), a[0].described())
-    })),
+    ("list.count(self, x)", INT, |e, a| {
+        Ok(listed(e, a)?.iter().filter(|item| **item == a[1]).count().into())
+    }),
+    ("list.index(self, x)", INT, |e, a| {
+        listed(e, a)?
+            .iter()
+            .position(|item| *item == a[1])
+            .map(Value::from)
+            .ok_or_else(|| raise!(Value, "{} is not in {}", a[1].brief(), a[0].described()))
+    }),
     ("list.copy(self)", ANY, |_, a| Ok(a[0].clone())),
     ("dict.copy(self)", ANY, |_, a| Ok(a[0].clone())),
     ("dict.get(self, key, default?)", ANY, |_, a| {
@@ -81,7 +128,11 @@ pub(super) const ALL: &[Entry] = &[
     ("dict.items(self)", ANY, |_, a| Ok(entries(a)?.map(pair).collect())),
     ("dict._asdict(self)", ANY, |_, a| Ok(entries(a)?.collect::<Dict>().into())),
     ("dict.fromkeys(keys, value?)", ANY, |e, a| {
-        Ok(listed(e, a)?.into_iter().map(|key| Ok((key.hashable()?, a[1].clone()))).collect::<Result<Dict>>()?.into())
+        Ok(listed(e, a)?
+            .into_iter()
+            .map(|key| Ok((key.hashable()?, a[1].clone())))
+            .collect::<Result<Dict>>()?
+            .into())
     }),
     ("dict.most_common(self, n?)", ANY, |e, a| {
         let (keys, counts): (Vec<_>, Vec<_>) = entries(a)?.unzip();
@@ -94,8 +145,12 @@ pub(super) const ALL: &[Entry] = &[
     ("set.difference(self, *others)", ANY, |e, a| combine(e, a, Operator::Subtract)),
     ("set.symmetric_difference(self, *others)", ANY, |e, a| combine(e, a, Operator::BitXor)),
     ("set.issubset(self, other)", BOOL, |e, a| Ok(to_set(e, &a[0])?.is_subset(&to_set(e, &a[1])?).into())),
-    ("set.issuperset(self, other)", BOOL, |e, a| Ok(to_set(e, &a[0])?.is_superset(&to_set(e, &a[1])?).into())),
-    ("set.isdisjoint(self, other)", BOOL, |e, a| Ok(to_set(e, &a[0])?.is_disjoint(&to_set(e, &a[1])?).into())),
+    ("set.issuperset(self, other)", BOOL, |e, a| {
+        Ok(to_set(e, &a[0])?.is_superset(&to_set(e, &a[1])?).into())
+    }),
+    ("set.isdisjoint(self, other)", BOOL, |e, a| {
+        Ok(to_set(e, &a[0])?.is_disjoint(&to_set(e, &a[1])?).into())
+    }),
 ];
 
 fn listed(evaluator: &mut Evaluator, args: Args) -> Result<Vec<Value>> {
@@ -120,7 +175,8 @@ fn entries(args: Args) -> Result<impl Iterator<Item = (Value, Value)>> {
 }
 
 fn range(_: &mut Evaluator, args: Args) -> Result<Value> {
-    let (start, stop) = if args.given(1).is_some() { (args.int(0)?, args.int(1)?) } else { (0, args.int(0)?) };
+    let (start, stop) =
+        if args.given(1).is_some() { (args.int(0)?, args.int(1)?) } else { (0, args.int(0)?) };
     match args.optional(2, Args::int)?.unwrap_or(1) {
         0 => Err(raise!(Value, "a range's step can't be zero")),
         step => Ok(Value::Range(Arc::new(Range { start, stop, step }))),
@@ -146,7 +202,8 @@ fn dict(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
         Some(2) => Ok((pair.index(&Value::Int(0))?.hashable()?, pair.index(&Value::Int(1))?)),
         _ => Err(raise!(Value, "a dict is made of pairs, not of {}", pair.described())),
     };
-    let first = args[0].entries().map_or_else(|| listed(evaluator, args)?.into_iter().map(entry).collect(), Ok)?;
+    let first =
+        args[0].entries().map_or_else(|| listed(evaluator, args)?.into_iter().map(entry).collect(), Ok)?;
     Ok(first.into_iter().chain(args[1].entries().unwrap_or_default()).collect::<Dict>().into())
 }
 
@@ -164,13 +221,20 @@ fn keys(evaluator: &mut Evaluator, function: &Value, items: &[Value]) -> Result<
     if function.is_none() {
         return Ok(items.to_vec());
     }
-    items.iter().map(|item| evaluator.retaining(|e| e.apply(function, std::slice::from_ref(item), &[]))).collect()
+    items
+        .iter()
+        .map(|item| evaluator.retaining(|e| e.apply(function, std::slice::from_ref(item), &[])))
+        .collect()
 }
 
 fn sorted(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
     let items = listed(evaluator, args)?;
     let keys = keys(evaluator, &args[1], &items)?;
-    Ok(evaluator.sorted_positions(&keys, &[args[2].is_true()])?.into_iter().map(|at| items[at].clone()).collect())
+    Ok(evaluator
+        .sorted_positions(&keys, &[args[2].is_true()])?
+        .into_iter()
+        .map(|at| items[at].clone())
+        .collect())
 }
 
 fn sum(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
@@ -188,7 +252,11 @@ fn best(evaluator: &mut Evaluator, args: Args, wanted: Ordering) -> Result<Value
     let (skips_none, mut best) = (evaluator.meter.host.has_sql_nulls(), None::<(Value, Value)>);
     for item in candidates.items()? {
         evaluator.meter.step(1)?;
-        let key = if args[1].is_none() { item.clone() } else { evaluator.passing(|e| e.apply(&args[1], std::slice::from_ref(&item), &[]))? };
+        let key = if args[1].is_none() {
+            item.clone()
+        } else {
+            evaluator.passing(|e| e.apply(&args[1], std::slice::from_ref(&item), &[]))?
+        };
         let wins = match &best {
             None => true,
             Some((known, _)) if skips_none && (key.is_none() || known.is_none()) => !key.is_none(),
@@ -198,13 +266,16 @@ fn best(evaluator: &mut Evaluator, args: Args, wanted: Ordering) -> Result<Value
             best = Some((key, item));
         }
     }
-    let empty = || raise!(Value, "{} has no items to choose from", args.of.name).with_hint("give it default=None");
+    let empty =
+        || raise!(Value, "{} has no items to choose from", args.of.name).with_hint("give it default=None");
     best.map(|(_, item)| item).or_else(|| args.given(2).cloned()).ok_or_else(empty)
 }
 
 fn zipped(lists: &[Value]) -> Result<impl Iterator<Item = Vec<Value>>> {
     let mut lists = lists.iter().map(Value::items).collect::<Result<Vec<_>>>()?;
-    Ok(std::iter::from_fn(move || lists.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>().filter(|row| !row.is_empty())))
+    Ok(std::iter::from_fn(move || {
+        lists.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>().filter(|row| !row.is_empty())
+    }))
 }
 
 fn innermost(nested: &Type) -> Type {
@@ -223,7 +294,8 @@ fn flatten(evaluator: &mut Evaluator, value: &Value, flat: &mut Vec<Value>) -> R
 }
 
 fn wrap_tuples(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
-    let name = |name| if let Value::Str(name) = name { Ok(name) } else { Err(args.wrong(1, "a list of names")) };
+    let name =
+        |name| if let Value::Str(name) = name { Ok(name) } else { Err(args.wrong(1, "a list of names")) };
     let names = Names::of_tuple(args[1].items()?.map(name).collect::<Result<_>>()?);
     gather(evaluator, args[0].items()?, |evaluator, row| match evaluator.meter.list(&row)? {
         fields if fields.len() == names.len() => Ok(Value::tuple(fields, Some(names.clone()))),

@@ -82,7 +82,9 @@ impl Builtin {
     }
 
     pub(crate) fn methods(name: &str) -> Vec<&'static Self> {
-        ALL.values().filter(|builtin| builtin.method_name().is_some_and(|(_, method)| method == name)).collect()
+        ALL.values()
+            .filter(|builtin| builtin.method_name().is_some_and(|(_, method)| method == name))
+            .collect()
     }
 
     pub(crate) fn method_names(owner: &Value) -> Vec<Str> {
@@ -108,26 +110,40 @@ impl Builtin {
 
     pub(crate) fn result(&self, args: &[Type], keywords: &[Str]) -> Type {
         let positional = &args[..args.len() - keywords.len()];
-        let changes_type = keywords.iter().any(|name| ["default", "start", "ndigits", "tz", "tzinfo"].contains(&name.as_str()));
+        let changes_type = keywords
+            .iter()
+            .any(|name| ["default", "start", "ndigits", "tz", "tzinfo"].contains(&name.as_str()));
         if changes_type || positional.len() < self.required { Type::Any } else { (self.returns)(positional) }
     }
 
     pub(crate) fn call(&self, evaluator: &mut Evaluator, args: &[Value], keywords: &[Str]) -> Result<Value> {
-        if keywords.is_empty() && !self.gathers && (self.required..=self.parameters.len()).contains(&args.len()) {
+        if keywords.is_empty()
+            && !self.gathers
+            && (self.required..=self.parameters.len()).contains(&args.len())
+        {
             return (self.run)(evaluator, Args { values: args, of: self });
         }
         let (mut positional, named) = args.split_at(args.len() - keywords.len());
         let mut named: Vec<_> = keywords.iter().zip(named).collect();
         let mut bind = |parameter: &&str| match parameter.bytes().take_while(|star| *star == b'*').count() {
             1 => std::mem::take(&mut positional).iter().cloned().collect(),
-            2 => named.drain(..).map(|(name, value)| (name.clone().into(), value.clone())).collect::<crate::value::Dict>().into(),
+            2 => named
+                .drain(..)
+                .map(|(name, value)| (name.clone().into(), value.clone()))
+                .collect::<crate::value::Dict>()
+                .into(),
             _ => {
-                let mut by_name = || named.extract_if(.., |(name, _)| *name == parameter.trim_end_matches('?')).next();
+                let mut by_name =
+                    || named.extract_if(.., |(name, _)| *name == parameter.trim_end_matches('?')).next();
                 positional.split_off_first().or_else(|| Some(by_name()?.1)).cloned().unwrap_or(Value::Absent)
             }
         };
         let values: Vec<_> = self.parameters.iter().map(&mut bind).collect();
-        let fault = match (positional, &named[..], values[..self.required].iter().position(|value| matches!(value, Value::Absent))) {
+        let fault = match (
+            positional,
+            &named[..],
+            values[..self.required].iter().position(|value| matches!(value, Value::Absent)),
+        ) {
             ([], [], None) => return (self.run)(evaluator, Args { values: &values, of: self }),
             ([], [], Some(missing)) => format!("needs {}", self.parameters[missing]),
             ([], [(name, _), ..], _) => format!("has no place for {name}"),
@@ -169,7 +185,11 @@ impl<'a> Args<'a> {
     }
 
     fn text(self, position: usize) -> Result<&'a str> {
-        if let Some(Value::Str(text)) = self.given(position) { Ok(text) } else { Err(self.wrong(position, "text")) }
+        if let Some(Value::Str(text)) = self.given(position) {
+            Ok(text)
+        } else {
+            Err(self.wrong(position, "text"))
+        }
     }
 
     fn int(self, position: usize) -> Result<i64> {

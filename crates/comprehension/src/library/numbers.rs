@@ -17,7 +17,9 @@ pub(super) const ALL: &[Entry] = &[
     ("int(x?, base?)", INT, int),
     ("float(x?)", FLOAT, |_, a| match a.given(0) {
         None => Ok(Value::Float(0.0)),
-        Some(Value::Str(text)) => digits(text).and_then(|text| text.parse().ok()).map(Value::Float).ok_or_else(|| a.invalid(0)),
+        Some(Value::Str(text)) => {
+            digits(text).and_then(|text| text.parse().ok()).map(Value::Float).ok_or_else(|| a.invalid(0))
+        }
         Some(_) => a.float(0).map(Value::Float),
     }),
     ("Decimal(x)", ANY, |_, a| {
@@ -34,19 +36,28 @@ pub(super) const ALL: &[Entry] = &[
         number if a.float(0)? < 0.0 => value::negate(number),
         number => Ok(number.as_int().map_or_else(|| number.clone(), Value::Int)),
     }),
-    ("round(x, ndigits?)", |args| match args {
-        [_] => Type::Int,
-        [Type::Int | Type::Float, Type::Int] => args[0].clone(),
-        _ => Type::Any,
-    }, round),
+    (
+        "round(x, ndigits?)",
+        |args| match args {
+            [_] => Type::Int,
+            [Type::Int | Type::Float, Type::Int] => args[0].clone(),
+            _ => Type::Any,
+        },
+        round,
+    ),
     ("pow(x, y)", ANY, |e, a| value::binary(Operator::Power, &a[0], &a[1], &mut e.meter)),
-    ("divmod(x, y)", |args| {
-        let part = |operator| Type::binary(operator, &args[0], &args[1]);
-        Type::tuple(vec![part(Operator::FloorDivide), part(Operator::Modulo)], None)
-    }, |e, a| {
-        let parts = [Operator::FloorDivide, Operator::Modulo].map(|operator| value::binary(operator, &a[0], &a[1], &mut e.meter));
-        Ok(Value::tuple(parts.into_iter().collect::<Result<_>>()?, None))
-    }),
+    (
+        "divmod(x, y)",
+        |args| {
+            let part = |operator| Type::binary(operator, &args[0], &args[1]);
+            Type::tuple(vec![part(Operator::FloorDivide), part(Operator::Modulo)], None)
+        },
+        |e, a| {
+            let parts = [Operator::FloorDivide, Operator::Modulo]
+                .map(|operator| value::binary(operator, &a[0], &a[1], &mut e.meter));
+            Ok(Value::tuple(parts.into_iter().collect::<Result<_>>()?, None))
+        },
+    ),
     ("hex(x)", STR, |e, a| value::format(&a[0], "#x", &mut e.meter).map(Value::from)),
     ("oct(x)", STR, |e, a| value::format(&a[0], "#o", &mut e.meter).map(Value::from)),
     ("bin(x)", STR, |e, a| value::format(&a[0], "#b", &mut e.meter).map(Value::from)),
@@ -79,7 +90,9 @@ pub(super) const ALL: &[Entry] = &[
     ("math.hypot(x, y)", FLOAT, |_, a| Ok(a.float(0)?.hypot(a.float(1)?).into())),
     ("math.copysign(x, y)", FLOAT, |_, a| Ok(a.float(0)?.copysign(a.float(1)?).into())),
     ("math.fmod(x, y)", FLOAT, |_, a| a.float(1).and_then(|y| real(a, |x| x % y))),
-    ("math.pow(x, y)", FLOAT, |e, a| value::binary(Operator::Power, &a.float(0)?.into(), &a[1], &mut e.meter)),
+    ("math.pow(x, y)", FLOAT, |e, a| {
+        value::binary(Operator::Power, &a.float(0)?.into(), &a[1], &mut e.meter)
+    }),
     ("math.isnan(x)", BOOL, |_, a| Ok(a.float(0)?.is_nan().into())),
     ("math.isinf(x)", BOOL, |_, a| Ok(a.float(0)?.is_infinite().into())),
     ("math.isfinite(x)", BOOL, |_, a| Ok(a.float(0)?.is_finite().into())),
@@ -103,7 +116,9 @@ pub(super) const ALL: &[Entry] = &[
     }),
     ("math.prod(items)", ANY, |e, a| {
         let factors = e.meter.list(&a[0])?;
-        factors.iter().try_fold(Value::Int(1), |product, item| value::binary(Operator::Multiply, &product, item, &mut e.meter))
+        factors.iter().try_fold(Value::Int(1), |product, item| {
+            value::binary(Operator::Multiply, &product, item, &mut e.meter)
+        })
     }),
     ("math.fsum(items)", FLOAT, |e, a| Ok(careful_sum(sample(e, a, 0)?.into_iter()).into())),
     ("statistics.mean(items)", FLOAT, |e, a| Ok(mean(&sample(e, a, 1)?).into())),
@@ -117,10 +132,14 @@ pub(super) const ALL: &[Entry] = &[
         numbers.sort_unstable_by(f64::total_cmp);
         Ok(numbers[(numbers.len() - 1) / 2].midpoint(numbers[numbers.len() / 2]).into())
     }),
-    ("statistics.mode(items)", |args| args[0].item(), |e, a| {
-        let most = counts(e, a)?.into_iter().rev().max_by_key(|(_, count)| count.as_int());
-        most.map(|(item, _)| item).ok_or_else(|| a.invalid(0))
-    }),
+    (
+        "statistics.mode(items)",
+        |args| args[0].item(),
+        |e, a| {
+            let most = counts(e, a)?.into_iter().rev().max_by_key(|(_, count)| count.as_int());
+            most.map(|(item, _)| item).ok_or_else(|| a.invalid(0))
+        },
+    ),
 ];
 
 /// Without the spaces around it, and the underscores between its digits.
@@ -130,7 +149,8 @@ fn digits(text: &str) -> Option<std::borrow::Cow<'_, str>> {
         return Some(text.into());
     }
     let is_digit = |letter: char| letter.is_ascii_hexdigit();
-    let is_inside = |(at, _): (usize, &str)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
+    let is_inside =
+        |(at, _): (usize, &str)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
     text.match_indices('_').all(is_inside).then(|| text.replace('_', "").into())
 }
 
@@ -171,7 +191,8 @@ fn whole(args: Args, of_float: fn(f64) -> f64, carry: fn(i128) -> i128) -> Resul
 
 fn round(_: &mut Evaluator, args: Args) -> Result<Value> {
     let places = args.optional(1, Args::int)?.map(|places| places.clamp(-400, 400) as i32);
-    let as_int = |exact: Decimal| Value::from(exact).whole().map(Value::Int).ok_or_else(|| too_wide(&args[0]));
+    let as_int =
+        |exact: Decimal| Value::from(exact).whole().map(Value::Int).ok_or_else(|| too_wide(&args[0]));
     match (&args[0], args[0].as_decimal(), places) {
         (Value::Decimal(exact), _, Some(places)) => exact.round(places).map(Value::from),
         (_, Some(exact), places) => as_int(exact.round(places.unwrap_or(0).min(0))?),
@@ -205,7 +226,10 @@ fn real(args: Args, function: impl Fn(f64) -> f64) -> Result<Value> {
 /// At least `fewest` numbers.
 fn sample(evaluator: &mut Evaluator, args: Args, fewest: usize) -> Result<Vec<f64>> {
     let skips_none = evaluator.meter.host.has_sql_nulls();
-    let number = |item: Value| item.as_float().ok_or_else(|| raise!(Type, "{} needs numbers, not {}", args.of.name, item.described()));
+    let number = |item: Value| {
+        item.as_float()
+            .ok_or_else(|| raise!(Type, "{} needs numbers, not {}", args.of.name, item.described()))
+    };
     let items = evaluator.meter.list(&args[0])?.into_iter().filter(|item| !(skips_none && item.is_none()));
     let numbers = items.map(number).collect::<Result<Vec<_>>>()?;
     match numbers.len().cmp(&fewest) {
@@ -230,5 +254,6 @@ fn mean(numbers: &[f64]) -> f64 {
 fn variance(evaluator: &mut Evaluator, args: Args, correction: usize) -> Result<f64> {
     let numbers = sample(evaluator, args, 1 + correction)?;
     let centre = mean(&numbers);
-    Ok(careful_sum(numbers.iter().map(|number| (number - centre).powi(2))) / (numbers.len() - correction) as f64)
+    Ok(careful_sum(numbers.iter().map(|number| (number - centre).powi(2)))
+        / (numbers.len() - correction) as f64)
 }

@@ -48,12 +48,20 @@ pub fn compile_pattern(pattern: &str) -> Result<Regex> {
     })
 }
 
-fn compiled(evaluator: &mut Evaluator, args: Args, flags: usize, [before, after]: [&str; 2]) -> Result<std::sync::Arc<Regex>> {
+fn compiled(
+    evaluator: &mut Evaluator,
+    args: Args,
+    flags: usize,
+    [before, after]: [&str; 2],
+) -> Result<std::sync::Arc<Regex>> {
     let flags = args.optional(flags, Args::int)?.unwrap_or(0);
     let mut text = Str::from(args.text(0)?);
     if flags != 0 || !before.is_empty() {
         let letters = [(2, 'i'), (8, 'm'), (16, 's')].into_iter().filter(|(bit, _)| flags & bit != 0);
-        text = ecow::eco_format!("{before}(?{}:{text}){after}", letters.map(|(_, letter)| letter).collect::<String>());
+        text = ecow::eco_format!(
+            "{before}(?{}:{text}){after}",
+            letters.map(|(_, letter)| letter).collect::<String>()
+        );
     }
     if let Some((_, known)) = evaluator.patterns.iter().find(|(known, _)| *known == text) {
         return Ok(known.clone());
@@ -70,13 +78,19 @@ fn groups(found: &Captures) -> impl Iterator<Item = Value> {
 }
 
 fn most(args: Args, position: usize) -> Result<usize> {
-    Ok(args.optional(position, Args::int)?.filter(|count| *count > 0).map_or(usize::MAX, |count| count as usize))
+    Ok(args
+        .optional(position, Args::int)?
+        .filter(|count| *count > 0)
+        .map_or(usize::MAX, |count| count as usize))
 }
 
 fn search(evaluator: &mut Evaluator, args: Args, anchors: [&str; 2]) -> Result<Value> {
     let pattern = compiled(evaluator, args, 2, anchors)?;
     Ok(pattern.captures(args.text(1)?).map_or(Value::None, |found| {
-        let names = pattern.capture_names().enumerate().map(|(at, name)| name.map_or_else(|| ecow::eco_format!("{at}"), Str::from));
+        let names = pattern
+            .capture_names()
+            .enumerate()
+            .map(|(at, name)| name.map_or_else(|| ecow::eco_format!("{at}"), Str::from));
         Value::tuple(groups(&found).collect(), Some(Names::of_tuple(names.collect())))
     }))
 }
@@ -86,7 +100,10 @@ fn substitute(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
     let (replacement, mut result, mut copied) = (template(args.text(1)?), String::new(), 0);
     for found in pattern.captures_iter(text).take(most(args, 3)?) {
         let most_added = replacement.len().saturating_mul(found.get_match().len() + 1);
-        evaluator.meter.expect(result.len().saturating_add(most_added)).and_then(|()| evaluator.meter.step(1))?;
+        evaluator
+            .meter
+            .expect(result.len().saturating_add(most_added))
+            .and_then(|()| evaluator.meter.step(1))?;
         result += &text[copied..found.get_match().start()];
         found.expand(&replacement, &mut result);
         copied = found.get_match().end();
@@ -107,7 +124,9 @@ fn template(replacement: &str) -> String {
             }
             (_, Some('n')) => template.push('\n'),
             (_, Some('t')) => template.push('\t'),
-            (_, escaped) => template.extend(std::iter::once(letter).chain(escaped.filter(|next| *next != '\\'))),
+            (_, escaped) => {
+                template.extend(std::iter::once(letter).chain(escaped.filter(|next| *next != '\\')))
+            }
         }
     }
     template

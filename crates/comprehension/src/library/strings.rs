@@ -12,10 +12,17 @@ const THREE: Returns = |_| Type::Tuple(vec![Type::Str; 3], None);
 
 pub(super) const ALL: &[Entry] = &[
     ("chr(code)", STR, |_, a| {
-        u32::try_from(a.int(0)?).ok().and_then(char::from_u32).map(|letter| Value::Str(letter.into())).ok_or_else(|| a.invalid(0))
+        u32::try_from(a.int(0)?)
+            .ok()
+            .and_then(char::from_u32)
+            .map(|letter| Value::Str(letter.into()))
+            .ok_or_else(|| a.invalid(0))
     }),
     ("ord(letter)", INT, |_, a| {
-        a.text(0)?.parse::<char>().map(|letter| Value::Int(letter as i64)).map_err(|_| a.wrong(0, "one character"))
+        a.text(0)?
+            .parse::<char>()
+            .map(|letter| Value::Int(letter as i64))
+            .map_err(|_| a.wrong(0, "one character"))
     }),
     ("str.lower(self)", STR, |_, a| Ok(a.text(0)?.to_lowercase().into())),
     ("str.upper(self)", STR, |_, a| Ok(a.text(0)?.to_uppercase().into())),
@@ -26,9 +33,15 @@ pub(super) const ALL: &[Entry] = &[
     ("str.strip(self, chars?)", STR, |_, a| Ok(a.text(0)?.trim_matches(stripped(a)?).into())),
     ("str.lstrip(self, chars?)", STR, |_, a| Ok(a.text(0)?.trim_start_matches(stripped(a)?).into())),
     ("str.rstrip(self, chars?)", STR, |_, a| Ok(a.text(0)?.trim_end_matches(stripped(a)?).into())),
-    ("str.removeprefix(self, prefix)", STR, |_, a| Ok(a.text(0)?.strip_prefix(a.text(1)?).unwrap_or(a.text(0)?).into())),
-    ("str.removesuffix(self, suffix)", STR, |_, a| Ok(a.text(0)?.strip_suffix(a.text(1)?).unwrap_or(a.text(0)?).into())),
-    ("str.startswith(self, prefix, start?, end?)", BOOL, |_, a| affixed(a, |text, part| text.starts_with(part))),
+    ("str.removeprefix(self, prefix)", STR, |_, a| {
+        Ok(a.text(0)?.strip_prefix(a.text(1)?).unwrap_or(a.text(0)?).into())
+    }),
+    ("str.removesuffix(self, suffix)", STR, |_, a| {
+        Ok(a.text(0)?.strip_suffix(a.text(1)?).unwrap_or(a.text(0)?).into())
+    }),
+    ("str.startswith(self, prefix, start?, end?)", BOOL, |_, a| {
+        affixed(a, |text, part| text.starts_with(part))
+    }),
     ("str.endswith(self, suffix, start?, end?)", BOOL, |_, a| affixed(a, |text, part| text.ends_with(part))),
     ("str.find(self, sub, start?, end?)", INT, |_, a| Ok(find(a, false)?.unwrap_or(Value::Int(-1)))),
     ("str.rfind(self, sub, start?, end?)", INT, |_, a| Ok(find(a, true)?.unwrap_or(Value::Int(-1)))),
@@ -48,17 +61,25 @@ pub(super) const ALL: &[Entry] = &[
     ("str.splitlines(self)", STRS, |e, a| gather(e, a.text(0)?.lines(), |_, line| Ok(line.into()))),
     ("str.partition(self, sep)", THREE, |_, a| {
         let (text, separator) = (a.text(0)?, separator(a, 1)?);
-        Ok(triple(text.split_once(separator).map_or([text, "", ""], |(before, after)| [before, separator, after])))
+        Ok(triple(
+            text.split_once(separator).map_or([text, "", ""], |(before, after)| [before, separator, after]),
+        ))
     }),
     ("str.rpartition(self, sep)", THREE, |_, a| {
         let (text, separator) = (a.text(0)?, separator(a, 1)?);
-        Ok(triple(text.rsplit_once(separator).map_or(["", "", text], |(before, after)| [before, separator, after])))
+        Ok(triple(
+            text.rsplit_once(separator).map_or(["", "", text], |(before, after)| [before, separator, after]),
+        ))
     }),
     ("str.join(self, items)", STR, join),
-    ("str.format(self, *values, **named)", STR, |e, a| value::interpolate(a.text(0)?, &a[1], &a[2], &mut e.meter).map(Value::from)),
+    ("str.format(self, *values, **named)", STR, |e, a| {
+        value::interpolate(a.text(0)?, &a[1], &a[2], &mut e.meter).map(Value::from)
+    }),
     ("str.ljust(self, width, fillchar?)", STR, |e, a| padded(e, a, |_, _| 0)),
     ("str.rjust(self, width, fillchar?)", STR, |e, a| padded(e, a, |padding, _| padding)),
-    ("str.center(self, width, fillchar?)", STR, |e, a| padded(e, a, |padding, width| padding / 2 + (padding & width & 1))),
+    ("str.center(self, width, fillchar?)", STR, |e, a| {
+        padded(e, a, |padding, width| padding / 2 + (padding & width & 1))
+    }),
     ("str.zfill(self, width)", STR, |e, a| {
         let (sign, digits) = a.text(0)?.split_at(a.text(0)?.starts_with(['+', '-']).into());
         Ok([sign, &"0".repeat(padding(e, a)?), digits].concat().into())
@@ -83,7 +104,11 @@ fn has_case(letter: char) -> bool {
 fn recase(args: Args, upper: fn(Option<char>, char) -> bool) -> Result<Value> {
     let (mut text, mut before) = (Str::new(), None);
     for letter in args.text(0)?.chars() {
-        if upper(before.replace(letter), letter) { text.extend(letter.to_uppercase()) } else { text.extend(letter.to_lowercase()) }
+        if upper(before.replace(letter), letter) {
+            text.extend(letter.to_uppercase())
+        } else {
+            text.extend(letter.to_lowercase())
+        }
     }
     Ok(text.into())
 }
@@ -110,7 +135,13 @@ fn searched<'a>(args: Args<'a>) -> Result<Option<(usize, &'a str)>> {
     let length = text.chars().count();
     let place = |at: i64| if at < 0 { (at + length as i64).max(0) } else { at } as usize;
     let (start, end) = (start.map_or(0, place), end.map_or(length, place).min(length));
-    let byte = |at| if length == text.len() { at } else { text.char_indices().nth(at).map_or(text.len(), |(byte, _)| byte) };
+    let byte = |at| {
+        if length == text.len() {
+            at
+        } else {
+            text.char_indices().nth(at).map_or(text.len(), |(byte, _)| byte)
+        }
+    };
     Ok((start <= end).then(|| (start, &text[byte(start)..byte(end)])))
 }
 
@@ -127,7 +158,8 @@ fn absent(args: Args) -> crate::Error {
 }
 
 fn affixed(args: Args, test: fn(&str, &str) -> bool) -> Result<Value> {
-    let choices = if let Value::Tuple(choices, _) = &args[1] { choices } else { std::slice::from_ref(&args[1]) };
+    let choices =
+        if let Value::Tuple(choices, _) = &args[1] { choices } else { std::slice::from_ref(&args[1]) };
     let searched = searched(args)?;
     for choice in choices {
         let Value::Str(part) = choice else { return Err(args.wrong(1, "text or a tuple of texts")) };
@@ -140,11 +172,16 @@ fn affixed(args: Args, test: fn(&str, &str) -> bool) -> Result<Value> {
 
 /// A count that is left out, or negative, is no limit.
 fn limit(args: Args, position: usize) -> Result<usize> {
-    Ok(args.optional(position, Args::int)?.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX))
+    Ok(args
+        .optional(position, Args::int)?
+        .and_then(|count| usize::try_from(count).ok())
+        .unwrap_or(usize::MAX))
 }
 
 fn separator<'a>(args: Args<'a>, position: usize) -> Result<&'a str> {
-    Some(args.text(position)?).filter(|text| !text.is_empty()).ok_or_else(|| raise!(Value, "the separator is empty"))
+    Some(args.text(position)?)
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| raise!(Value, "the separator is empty"))
 }
 
 fn triple(parts: [&str; 3]) -> Value {
@@ -181,7 +218,9 @@ fn join(evaluator: &mut Evaluator, args: Args) -> Result<Value> {
     let (mut text, separator) = (Str::new(), args.text(0)?);
     for (index, item) in args[1].items()?.enumerate() {
         let Value::Str(piece) = item else {
-            return Err(raise!(Type, "join needs texts, not {}", item.described()).with_hint("convert each with str"));
+            return Err(
+                raise!(Type, "join needs texts, not {}", item.described()).with_hint("convert each with str")
+            );
         };
         evaluator.meter.expect(text.len() + separator.len())?;
         text.push_str(if index > 0 { separator } else { "" });

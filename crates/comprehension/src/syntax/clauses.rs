@@ -2,7 +2,9 @@
 
 use super::lexer::Kind;
 use super::parser::Parser;
-use super::{Clause, ClauseKind, Comparison, Edge, Expr, Form, Member, Op, Pattern, Query, Slot, Target, Window};
+use super::{
+    Clause, ClauseKind, Comparison, Edge, Expr, Form, Member, Op, Pattern, Query, Slot, Target, Window,
+};
 use crate::error::raise;
 use crate::{Result, Value};
 
@@ -131,7 +133,10 @@ impl Parser<'_> {
         let only_closed = self.eat("only");
         let has_end = if only_closed { self.expect("end").map(|()| true)? } else { self.eat("end") };
         let end = if has_end { self.edge(&mut args)? } else { Edge::default() };
-        Ok(Clause::new(ClauseKind::Window(Box::new(Window { items, sliding, only_closed, start, end })), args))
+        Ok(Clause::new(
+            ClauseKind::Window(Box::new(Window { items, sliding, only_closed, start, end })),
+            args,
+        ))
     }
 
     fn edge(&mut self, conditions: &mut Vec<Expr>) -> Result<Edge> {

@@ -211,7 +211,11 @@ impl Parser<'_> {
 
     fn element(&mut self) -> Result<Expr> {
         let offset = self.offset();
-        if self.eat("*") { Ok(Expr::new(Op::Spread, vec![self.operand(PATH)?], offset)) } else { self.expression() }
+        if self.eat("*") {
+            Ok(Expr::new(Op::Spread, vec![self.operand(PATH)?], offset))
+        } else {
+            self.expression()
+        }
     }
 
     fn atom(&mut self) -> Result<Expr> {
@@ -251,7 +255,8 @@ impl Parser<'_> {
                     let mut value = self.nested(|parser| parser.whole(expression))?;
                     let offset = value.offset;
                     if let Some(conversion) = conversion {
-                        value = Expr::call(if conversion == 'r' { "repr" } else { "str" }, vec![value], offset);
+                        value =
+                            Expr::call(if conversion == 'r' { "repr" } else { "str" }, vec![value], offset);
                     }
                     parts.push(Expr::constant(std::mem::take(&mut text), offset));
                     parts.push(Expr::call("format", vec![value, self.joined(spec, offset)?], offset));
@@ -262,7 +267,11 @@ impl Parser<'_> {
             return Ok(Expr::constant(text, offset));
         }
         parts.push(Expr::constant(text, offset));
-        Ok(Expr::call("str.join", vec![Expr::constant("", offset), Expr::new(Op::List, parts, offset)], offset))
+        Ok(Expr::call(
+            "str.join",
+            vec![Expr::constant("", offset), Expr::new(Op::List, parts, offset)],
+            offset,
+        ))
     }
 
     fn bracketed(&mut self, open: &str, offset: usize) -> Result<Expr> {
@@ -289,7 +298,11 @@ impl Parser<'_> {
             }
             if is_first && (selected || parser.at_query()) {
                 query = Some(parser.query(form, std::mem::take(&mut args), selected)?);
-                return if parser.at(close) { Ok(()) } else { Err(parser.expected(&format!("a clause or '{close}'"))) };
+                return if parser.at(close) {
+                    Ok(())
+                } else {
+                    Err(parser.expected(&format!("a clause or '{close}'")))
+                };
             }
             if open == "(" && parser.eat("as") {
                 aliased = true;
@@ -325,7 +338,12 @@ impl Parser<'_> {
     fn field_name(&self, field: &Expr, start: usize) -> Str {
         match &field.op {
             Op::Name(name) | Op::Attribute(name) => name.clone(),
-            _ => self.tokens[start..self.position].iter().map(|token| token.text).collect::<Vec<_>>().join(" ").into(),
+            _ => self.tokens[start..self.position]
+                .iter()
+                .map(|token| token.text)
+                .collect::<Vec<_>>()
+                .join(" ")
+                .into(),
         }
     }
 }

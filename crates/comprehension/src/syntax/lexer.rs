@@ -24,8 +24,8 @@ pub(super) enum Kind {
 
 /// The longer ones first.
 const SYMBOLS: [&str; 33] = [
-    ".//", "./", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+", "-", "*", "/", "%", "&", "|", "^", "~", "<",
-    ">", "=", "(", ")", "[", "]", "{", "}", ",", ":", ".", ";", "!",
+    ".//", "./", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+", "-", "*", "/", "%", "&", "|", "^", "~",
+    "<", ">", "=", "(", ")", "[", "]", "{", "}", ",", ":", ".", ";", "!",
 ];
 
 pub(super) fn tokens(source: &str, range: Range<usize>) -> Result<Vec<Token<'_>>> {
@@ -51,7 +51,8 @@ fn token(source: &str, offset: usize, first: char) -> Result<(Kind, usize)> {
     if rest.strip_prefix('.').unwrap_or(rest).starts_with(|digit: char| digit.is_ascii_digit()) {
         return number(rest);
     }
-    let word = &rest[..rest.find(|letter: char| !letter.is_alphanumeric() && letter != '_').unwrap_or(rest.len())];
+    let word =
+        &rest[..rest.find(|letter: char| !letter.is_alphanumeric() && letter != '_').unwrap_or(rest.len())];
     let is_prefix = || ["", "r", "f", "u", "rf", "fr"].iter().any(|prefix| word.eq_ignore_ascii_case(prefix));
     if rest[word.len()..].starts_with(['"', '\'']) && is_prefix() {
         let (pieces, end) = strings::scan(source, offset + word.len(), word)?;
@@ -97,7 +98,8 @@ fn number(rest: &str) -> Result<(Kind, usize)> {
         Ok(float) if end > whole => Value::Float(float),
         _ if text.is_empty() || end > whole => return Err(raise!(Syntax, "the number is not complete")),
         _ => Value::Int(
-            i64::from_str_radix(&text, radix).map_err(|_| raise!(Overflow, "the integer does not fit in 64 bits"))?,
+            i64::from_str_radix(&text, radix)
+                .map_err(|_| raise!(Overflow, "the integer does not fit in 64 bits"))?,
         ),
     };
     Ok((Kind::Number(value), end))

@@ -12,7 +12,8 @@ use crate::{Error, Result};
 const MAX_DEPTH: usize = 400;
 
 const RESERVED: [&str; 15] = [
-    "and", "as", "else", "except", "False", "for", "if", "in", "is", "lambda", "None", "not", "or", "True", "try",
+    "and", "as", "else", "except", "False", "for", "if", "in", "is", "lambda", "None", "not", "or", "True",
+    "try",
 ];
 
 pub(super) struct Parser<'a> {
@@ -27,7 +28,8 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub(super) fn parse(source: &'a str) -> Result<(Expr, Vec<Str>)> {
-        let mut parser = Self { source, tokens: Vec::new(), position: 0, depth: 0, deepest: 0, names: Vec::new() };
+        let mut parser =
+            Self { source, tokens: Vec::new(), position: 0, depth: 0, deepest: 0, names: Vec::new() };
         Ok((parser.whole(0..source.len())?, parser.names))
     }
 
@@ -155,7 +157,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Items with commas between them, up to `close`.
-    pub(super) fn separated(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub(super) fn separated(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         while !self.eat(close) {
             item(self)?;
             if !self.eat(",") && !self.at(close) {

@@ -22,7 +22,8 @@ impl Printer<'_> {
         let operand = |index: usize| self.operand(&expr.args[index]);
         let arguments = |keywords: &[Str]| {
             let (positional, named) = expr.args[1..].split_at(expr.args.len() - 1 - keywords.len());
-            let named = keywords.iter().zip(named).map(|(name, arg)| format!("{name}={}", self.expression(arg)));
+            let named =
+                keywords.iter().zip(named).map(|(name, arg)| format!("{name}={}", self.expression(arg)));
             listed(positional.iter().map(|arg| self.expression(arg)).chain(named), ", ")
         };
         match &expr.op {
@@ -49,7 +50,12 @@ impl Printer<'_> {
             Op::Index => format!("{}[{}]", operand(0), all(&expr.args[1..])),
             Op::Slice => {
                 let bound = |index| Some(operand(index)).filter(|text| text != "None").unwrap_or_default();
-                format!("{}[{}:{}]", operand(0), bound(1), [bound(2), bound(3)].join(":").trim_end_matches(':'))
+                format!(
+                    "{}[{}:{}]",
+                    operand(0),
+                    bound(1),
+                    [bound(2), bound(3)].join(":").trim_end_matches(':')
+                )
             }
             Op::Call(keywords) => format!("{}({})", operand(0), arguments(keywords)),
             Op::Method { name, keywords, .. } => format!("{}.{name}({})", operand(0), arguments(keywords)),
@@ -59,7 +65,11 @@ impl Printer<'_> {
             }
             Op::Lambda(parameters) => format!("lambda {}: {}", self.names(parameters), all(&expr.args)),
             Op::Query(query) => {
-                let text = format!("{} {}", self.entry(&expr.args), listed(query.clauses.iter().map(|c| self.clause(c)), " "));
+                let text = format!(
+                    "{} {}",
+                    self.entry(&expr.args),
+                    listed(query.clauses.iter().map(|c| self.clause(c)), " ")
+                );
                 match query.form {
                     Form::List => format!("[{text}]"),
                     Form::Generator => format!("({text})"),
@@ -72,7 +82,10 @@ impl Printer<'_> {
 
     fn operand(&self, expr: &Expr) -> String {
         use Op::*;
-        let loose = matches!(expr.op, Not | Negate | Binary(_) | Compare(_) | And | Or | If | Try | Path { .. } | Lambda(_));
+        let loose = matches!(
+            expr.op,
+            Not | Negate | Binary(_) | Compare(_) | And | Or | If | Try | Path { .. } | Lambda(_)
+        );
         if loose { format!("({})", self.expression(expr)) } else { self.expression(expr) }
     }
 
@@ -86,24 +99,46 @@ impl Printer<'_> {
 
     fn clause(&self, clause: &Clause) -> String {
         let arg = |index: usize| self.expression(&clause.args[index]);
-        let keys = |suffix: &dyn Fn(usize) -> String| listed((0..clause.args.len()).map(|at| arg(at) + &suffix(at)), ", ");
+        let keys = |suffix: &dyn Fn(usize) -> String| {
+            listed((0..clause.args.len()).map(|at| arg(at) + &suffix(at)), ", ")
+        };
         match &clause.kind {
-            ClauseKind::For(target) | ClauseKind::Probe(target, _) => format!("for {} in {}", self.target(target), arg(0)),
+            ClauseKind::For(target) | ClauseKind::Probe(target, _) => {
+                format!("for {} in {}", self.target(target), arg(0))
+            }
             ClauseKind::Let(target) => format!("let {} = {}", self.target(target), arg(0)),
             ClauseKind::Where => format!("where {}", arg(0)),
             ClauseKind::Count(slot) => format!("count {}", self.0[*slot]),
-            ClauseKind::Group { keys: slots, .. } => format!("group by {}", keys(&|at| format!(" as {}", self.0[slots[at]]))),
+            ClauseKind::Group { keys: slots, .. } => {
+                format!("group by {}", keys(&|at| format!(" as {}", self.0[slots[at]])))
+            }
             ClauseKind::Order { descending, .. } => {
                 format!("order by {}", keys(&|at| if descending[at] { " desc" } else { "" }.into()))
             }
             ClauseKind::Window(window) => {
-                let (kind, only) = (if window.sliding { "sliding" } else { "tumbling" }, if window.only_closed { " only" } else { "" });
-                let end = clause.args.get(2).map(|_| format!("{only} end{} when {}", self.edge(&window.end), arg(2)));
+                let (kind, only) = (
+                    if window.sliding { "sliding" } else { "tumbling" },
+                    if window.only_closed { " only" } else { "" },
+                );
+                let end = clause
+                    .args
+                    .get(2)
+                    .map(|_| format!("{only} end{} when {}", self.edge(&window.end), arg(2)));
                 let start = format!("start{} when {}", self.edge(&window.start), arg(1));
-                format!("for {kind} window {} in {} {start}{}", self.0[window.items], arg(0), end.unwrap_or_default())
+                format!(
+                    "for {kind} window {} in {} {start}{}",
+                    self.0[window.items],
+                    arg(0),
+                    end.unwrap_or_default()
+                )
             }
             ClauseKind::Match(pattern) => {
-                format!("match {}{} in {}", if pattern.exact { "exact " } else { "" }, self.pattern(pattern), arg(0))
+                format!(
+                    "match {}{} in {}",
+                    if pattern.exact { "exact " } else { "" },
+                    self.pattern(pattern),
+                    arg(0)
+                )
             }
         }
     }
@@ -111,12 +146,19 @@ impl Printer<'_> {
     fn target(&self, target: &Target) -> String {
         match target {
             Target::Variable(slot) => self.0[*slot].to_string(),
-            Target::Unpack { targets, .. } => format!("({})", listed(targets.iter().map(|inner| self.target(inner)), ", ")),
+            Target::Unpack { targets, .. } => {
+                format!("({})", listed(targets.iter().map(|inner| self.target(inner)), ", "))
+            }
         }
     }
 
     fn edge(&self, edge: &Edge) -> String {
-        let parts = [("", edge.item), (" at", edge.position), (" previous", edge.previous), (" following", edge.following)];
+        let parts = [
+            ("", edge.item),
+            (" at", edge.position),
+            (" previous", edge.previous),
+            (" following", edge.following),
+        ];
         parts.into_iter().filter_map(|(word, slot)| Some(format!("{word} {}", self.0[slot?]))).collect()
     }
 

@@ -104,12 +104,16 @@ impl Resolver<'_> {
     /// `None` if only a shorter part of the path is a name.
     fn global(&mut self, path: Vec<(Str, bool)>, offset: usize, place: Place) -> Result<Option<Op>> {
         let dotted = path.iter().map(|(part, _)| part.as_str()).collect::<Vec<_>>().join(".");
-        if let Some(value) = library::global(&dotted, place == Place::Callee).filter(|_| place != Place::Source) {
+        if let Some(value) =
+            library::global(&dotted, place == Place::Callee).filter(|_| place != Place::Source)
+        {
             return Ok(Some(Op::Constant(value)));
         }
         let visible = || {
             let variables = self.scope.iter().rev().map(|slot| self.names[*slot].clone());
-            variables.chain(self.parameters.keys().map(|name| Str::from(*name))).filter(|name| !name.starts_with('#'))
+            variables
+                .chain(self.parameters.keys().map(|name| Str::from(*name)))
+                .filter(|name| !name.starts_with('#'))
         };
         if place == Place::Callee {
             if path.len() > 1 && !library::is_module(&path[0].0) {
@@ -134,7 +138,9 @@ impl Resolver<'_> {
         for (index, arg) in call.args.iter_mut().enumerate() {
             self.expression(arg, if index == 0 { Place::Callee } else { Place::Value })?;
         }
-        if let (Op::Call(keywords), Expr { op: Op::Attribute(name), args, .. }) = (&mut call.op, &mut call.args[0]) {
+        if let (Op::Call(keywords), Expr { op: Op::Attribute(name), args, .. }) =
+            (&mut call.op, &mut call.args[0])
+        {
             let (name, keywords, receiver) = (name.clone(), std::mem::take(keywords), args.swap_remove(0));
             call.op = Op::Method { candidates: Builtin::methods(&name), name, keywords };
             call.args[0] = receiver;
@@ -176,7 +182,8 @@ impl Resolver<'_> {
     }
 
     fn clause(&mut self, clause: &mut Clause) -> Result<()> {
-        let iterates = matches!(clause.kind, ClauseKind::For(_) | ClauseKind::Match(_) | ClauseKind::Window(_));
+        let iterates =
+            matches!(clause.kind, ClauseKind::For(_) | ClauseKind::Match(_) | ClauseKind::Window(_));
         let before = self.scope.len();
         for (index, arg) in clause.args.iter_mut().enumerate() {
             if let (ClauseKind::Window(window), 1..) = (&clause.kind, index) {

@@ -36,7 +36,8 @@ impl Scanner<'_> {
     }
 
     fn next(&mut self) -> Result<char> {
-        let letter = self.source[self.offset..].chars().next().filter(|letter| self.multi_line || *letter != '\n');
+        let letter =
+            self.source[self.offset..].chars().next().filter(|letter| self.multi_line || *letter != '\n');
         let letter = letter.ok_or_else(|| raise!(Syntax, "the string is never closed"))?;
         self.offset += letter.len_utf8();
         Ok(letter)
@@ -53,7 +54,9 @@ impl Scanner<'_> {
                     pieces.extend([Piece::Literal(std::mem::take(&mut text)), self.field(depth)?]);
                 }
                 '}' if self.formatted && !self.eat("}") => {
-                    return Err(raise!(Syntax, "a single }} in an f-string").with_hint("write }} for a brace"));
+                    return Err(
+                        raise!(Syntax, "a single }} in an f-string").with_hint("write }} for a brace")
+                    );
                 }
                 letter => text.push(letter),
             }
@@ -82,7 +85,10 @@ impl Scanner<'_> {
         };
         let digits = self.source.get(self.offset..self.offset + count).unwrap_or_default();
         let found = u32::from_str_radix(digits, radix).ok().and_then(char::from_u32);
-        text.push(found.ok_or_else(|| raise!(Syntax, "the escape \\{letter} names no character").at(self.offset))?);
+        text.push(
+            found
+                .ok_or_else(|| raise!(Syntax, "the escape \\{letter} names no character").at(self.offset))?,
+        );
         self.offset += count;
         Ok(())
     }

@@ -25,7 +25,10 @@ pub enum Op {
     Variable(Slot),
     List,
     Set,
-    Tuple { names: Option<Names>, aliased: bool },
+    Tuple {
+        names: Option<Names>,
+        aliased: bool,
+    },
     /// Keys and values in turn. `**d` is a `Spread` of `d`, and a value that is ignored.
     Dict,
     Spread,
@@ -46,9 +49,15 @@ pub enum Op {
     Slice,
     /// The function, then its arguments, of which the last have these names.
     Call(Vec<Str>),
-    Method { name: Str, keywords: Vec<Str>, candidates: Vec<&'static Builtin> },
+    Method {
+        name: Str,
+        keywords: Vec<Str>,
+        candidates: Vec<&'static Builtin>,
+    },
     /// The source and, unless it is `_`, the label.
-    Path { descendants: bool },
+    Path {
+        descendants: bool,
+    },
     Lambda(Vec<Slot>),
     /// Its operands are the result, or a map's key and value.
     Query(Box<Query>),
@@ -57,7 +66,10 @@ pub enum Op {
     /// `in` against a memo, by a hash table.
     Lookup(usize),
     /// Reads only the demanded parts of a JSON text. Unless it is strict, other values pass through.
-    Parse { demand: Demand, strict: bool },
+    Parse {
+        demand: Demand,
+        strict: bool,
+    },
     Closure(Arc<Lambda>),
 }
 
@@ -132,8 +144,14 @@ pub enum ClauseKind {
     Where,
     Count(Slot),
     /// `carried` are the variables that are still read after the clause.
-    Group { keys: Vec<Slot>, carried: Vec<Slot> },
-    Order { descending: Vec<bool>, carried: Vec<Slot> },
+    Group {
+        keys: Vec<Slot>,
+        carried: Vec<Slot>,
+    },
+    Order {
+        descending: Vec<bool>,
+        carried: Vec<Slot>,
+    },
     /// The source, the start condition and, if there is one, the end condition.
     Window(Box<Window>),
     /// A pattern's constants and conditions follow it as `Where` clauses.
@@ -146,7 +164,11 @@ pub enum ClauseKind {
 pub enum Target {
     Variable(Slot),
     /// `rest` is the position of a starred name.
-    Unpack { targets: Vec<Target>, rest: Option<usize>, offset: usize },
+    Unpack {
+        targets: Vec<Target>,
+        rest: Option<usize>,
+        offset: usize,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -223,7 +245,11 @@ impl Expr {
     }
 
     pub fn as_builtin(&self) -> Option<&'static Builtin> {
-        if let Op::Constant(Value::Function(Function::Builtin(builtin))) = self.op { Some(builtin) } else { None }
+        if let Op::Constant(Value::Function(Function::Builtin(builtin))) = self.op {
+            Some(builtin)
+        } else {
+            None
+        }
     }
 
     /// The name and arguments of a call of a built-in function, if they are all positional.
@@ -299,7 +325,9 @@ impl Clause {
 
     pub fn binds(&self) -> Vec<Slot> {
         match &self.kind {
-            ClauseKind::For(target) | ClauseKind::Let(target) | ClauseKind::Probe(target, _) => target.slots(),
+            ClauseKind::For(target) | ClauseKind::Let(target) | ClauseKind::Probe(target, _) => {
+                target.slots()
+            }
             ClauseKind::Where | ClauseKind::Order { .. } => Vec::new(),
             ClauseKind::Count(slot) => vec![*slot],
             ClauseKind::Group { keys, .. } => keys.clone(),
@@ -371,7 +399,8 @@ impl Pattern {
         };
         let repeats = members.iter().map(|(key, _)| key).collect::<BTreeSet<_>>().len() < members.len();
         let partial = !exact && !repeats && whole.is_none();
-        let demand = if partial { Demand::Keys(members.iter().map(demand_of).collect()) } else { Demand::All };
+        let demand =
+            if partial { Demand::Keys(members.iter().map(demand_of).collect()) } else { Demand::All };
         Self { exact, members, whole, demand }
     }
 

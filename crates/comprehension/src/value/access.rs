@@ -79,10 +79,12 @@ impl Value {
 
     pub fn items(&self) -> Result<Items> {
         match self.length() {
-            None => Err(raise!(Type, "{} is not iterable", self.described()).with_hint("a for needs a list or a table")),
-            Some(length) if length > MAX_RANGE => {
-                Err(raise!(TooLarge, "{self} has more than the {MAX_RANGE} items that a query may go through"))
-            }
+            None => Err(raise!(Type, "{} is not iterable", self.described())
+                .with_hint("a for needs a list or a table")),
+            Some(length) if length > MAX_RANGE => Err(raise!(
+                TooLarge,
+                "{self} has more than the {MAX_RANGE} items that a query may go through"
+            )),
             Some(_) => Ok(Items { source: self.clone(), position: 0 }),
         }
     }
@@ -96,7 +98,9 @@ impl Value {
     pub fn entries(&self) -> Option<Vec<(Self, Self)>> {
         Some(match self {
             Self::Dict(entries) => entries.iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
-            Self::Tuple(items, Some(names)) => names.iter().cloned().map(Self::Str).zip(items.iter().cloned()).collect(),
+            Self::Tuple(items, Some(names)) => {
+                names.iter().cloned().map(Self::Str).zip(items.iter().cloned()).collect()
+            }
             _ => return None,
         })
     }
@@ -106,9 +110,10 @@ impl Value {
         // Comparing a few keys is quicker than hashing one.
         const FEW: usize = 8;
         match self {
-            Self::Dict(entries) if entries.len() <= FEW => {
-                entries.iter().find(|(key, _)| matches!(key, Self::Str(key) if key == name)).map(|(_, value)| value)
-            }
+            Self::Dict(entries) if entries.len() <= FEW => entries
+                .iter()
+                .find(|(key, _)| matches!(key, Self::Str(key) if key == name))
+                .map(|(_, value)| value),
             Self::Dict(entries) => entries.get(&Self::Str(name.clone())),
             Self::Tuple(items, Some(names)) => items.get(names.position(name)?),
             _ => None,
@@ -137,7 +142,9 @@ impl Value {
     pub(crate) fn contains(&self, item: &Self) -> Result<bool> {
         Ok(match (self, item) {
             (Self::Str(text), Self::Str(part)) => text.contains(part.as_str()),
-            (Self::Str(_), _) => return Err(raise!(Type, "only text can be in a text, not {}", item.described())),
+            (Self::Str(_), _) => {
+                return Err(raise!(Type, "only text can be in a text, not {}", item.described()));
+            }
             (Self::Dict(entries), _) => entries.contains_key(item),
             (Self::Set(items), Self::Date(_) | Self::DateTime(..)) => {
                 items.contains(item) || items.contains(&Self::from(item.to_string()))
@@ -156,9 +163,13 @@ impl Value {
     pub(crate) fn index(&self, key: &Self) -> Result<Self> {
         let missing = || self.no_field(Exception::Key, key);
         match (self, key) {
-            (Self::Dict(_) | Self::Tuple(_, Some(_)), Self::Str(name)) => return self.field(name).cloned().ok_or_else(missing),
+            (Self::Dict(_) | Self::Tuple(_, Some(_)), Self::Str(name)) => {
+                return self.field(name).cloned().ok_or_else(missing);
+            }
             (Self::Dict(entries), _) => return entries.get(key).cloned().ok_or_else(missing),
-            (Self::Str(_), Self::Str(_)) if let Some(document) = self.document(&Demand::All) => return document.index(key),
+            (Self::Str(_), Self::Str(_)) if let Some(document) = self.document(&Demand::All) => {
+                return document.index(key);
+            }
             _ => {}
         }
         let length = self.length().filter(|_| !matches!(self, Self::Set(_)));
@@ -178,7 +189,10 @@ impl Value {
     pub(crate) fn slice(&self, bounds: [&Self; 3]) -> Result<Self> {
         let number = |bound: &Self| match bound {
             Self::None => Ok(None),
-            other => other.as_int().map(Some).ok_or_else(|| raise!(Type, "a slice can't end at {}", other.described())),
+            other => other
+                .as_int()
+                .map(Some)
+                .ok_or_else(|| raise!(Type, "a slice can't end at {}", other.described())),
         };
         let (start, stop, step) = (number(bounds[0])?, number(bounds[1])?, number(bounds[2])?.unwrap_or(1));
         if step == 0 {
@@ -191,8 +205,12 @@ impl Value {
         let chosen = Range { start: start.map_or(first, place), stop: stop.map_or(last, place), step };
         let positions = (0..chosen.length() as i64).map(|count| (chosen.start + count * step) as usize);
         Ok(match self {
-            Self::List(items) | Self::Tuple(items, _) => self.with_items(positions.map(|at| items[at].clone()).collect()),
-            Self::Str(text) if step == 1 && text.is_ascii() => text[chosen.start as usize..][..chosen.length()].into(),
+            Self::List(items) | Self::Tuple(items, _) => {
+                self.with_items(positions.map(|at| items[at].clone()).collect())
+            }
+            Self::Str(text) if step == 1 && text.is_ascii() => {
+                text[chosen.start as usize..][..chosen.length()].into()
+            }
             Self::Str(text) if step > 0 => {
                 let letters = text.chars().skip(chosen.start as usize).step_by(step as usize);
                 letters.take(chosen.length()).collect::<Str>().into()
@@ -220,7 +238,9 @@ impl Value {
         let time = if let Self::DateTime(moment, _) = self { Some(moment.time()) } else { None };
         let time = if let Self::Time(time) = self { Some(*time) } else { time };
         let found = match (self, name.as_str()) {
-            (Self::Str(_), _) if let Some(document) = self.document(&Demand::All) => return document.attribute(name),
+            (Self::Str(_), _) if let Some(document) = self.document(&Demand::All) => {
+                return document.attribute(name);
+            }
             (Self::Element(element), _) => element.attribute(name),
             (Self::Delta(length), "days") => Some(length.div_euclid(DAY).into()),
             (Self::Delta(length), "seconds") => Some((length.rem_euclid(DAY) / 1_000_000).into()),
@@ -242,7 +262,9 @@ impl Value {
         let error = self.advise(exception.error(format!("{} has no {}", self.described(), key.brief())));
         let text = |key: &Self| if let Self::Str(text) = key { Some(text.clone()) } else { None };
         match (self, key) {
-            (Self::Dict(entries), Self::Str(name)) => error.suggest(name, entries.keys().take(100).filter_map(text)),
+            (Self::Dict(entries), Self::Str(name)) => {
+                error.suggest(name, entries.keys().take(100).filter_map(text))
+            }
             (Self::Tuple(_, Some(names)), Self::Str(name)) => error.suggest(name, names.iter().cloned()),
             _ => error,
         }

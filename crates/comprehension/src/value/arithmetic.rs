@@ -56,15 +56,20 @@ pub(crate) fn negate(value: &Value) -> Result<Value> {
         Value::Decimal(number) => Decimal::new(-number.unscaled(), number.scale().into()).map(Value::from),
         Value::Delta(length) => length.checked_neg().map(Value::Delta).ok_or_else(overflow),
         other => {
-            let number = other.as_int().ok_or_else(|| raise!(Type, "- does not apply to {}", other.described()))?;
+            let number =
+                other.as_int().ok_or_else(|| raise!(Type, "- does not apply to {}", other.described()))?;
             number.checked_neg().map(Value::Int).ok_or_else(overflow)
         }
     }
 }
 
 pub(crate) fn binary(operator: Operator, left: &Value, right: &Value, meter: &mut Meter) -> Result<Value> {
-    let is_sequence = |value: &Value| matches!(value, Value::Str(_) | Value::List(_) | Value::Tuple(..) | Value::Dict(_) | Value::Set(_));
-    if (is_sequence(left) || is_sequence(right)) && let Some(result) = sequences(operator, left, right, meter)? {
+    let is_sequence = |value: &Value| {
+        matches!(value, Value::Str(_) | Value::List(_) | Value::Tuple(..) | Value::Dict(_) | Value::Set(_))
+    };
+    if (is_sequence(left) || is_sequence(right))
+        && let Some(result) = sequences(operator, left, right, meter)?
+    {
         return Ok(result);
     }
     scalars(operator, left, right)
@@ -78,7 +83,9 @@ fn scalars(operator: Operator, left: &Value, right: &Value) -> Result<Value> {
             }
             _ => integers(operator, a, b),
         }
-    } else if let (Some(a), Some(b), false) = (left.as_decimal(), right.as_decimal(), matches!(operator, Divide | Power)) {
+    } else if let (Some(a), Some(b), false) =
+        (left.as_decimal(), right.as_decimal(), matches!(operator, Divide | Power))
+    {
         decimals(operator, a, b)
     } else if let (Some(a), Some(b)) = (left.as_float(), right.as_float()) {
         floats(operator, a, b)
@@ -100,7 +107,9 @@ pub(super) fn mismatch(symbol: &str, left: &Value, right: &Value) -> Error {
     let error = raise!(Type, "{symbol} does not apply to {} and {}", left.described(), right.described());
     error.with_hint(match (left, right) {
         (Value::None, _) | (_, Value::None) => "test for None first, or give a default with (x or 0)",
-        (Value::List(_), _) | (_, Value::List(_)) => "a list needs sum, len or a for; after group by, each other variable is one",
+        (Value::List(_), _) | (_, Value::List(_)) => {
+            "a list needs sum, len or a for; after group by, each other variable is one"
+        }
         _ => "convert one of them, with str, int or float",
     })
 }
@@ -128,7 +137,9 @@ fn integers(operator: Operator, a: i64, b: i64) -> Result<Option<Value>> {
         ShiftLeft => i64::try_from(i128::from(a) << b.min(64)).ok(),
         ShiftRight => Some(a >> b.min(63)),
     };
-    result.map(|number| Some(Value::Int(number))).ok_or_else(|| raise!(Overflow, "the integer does not fit in 64 bits"))
+    result
+        .map(|number| Some(Value::Int(number)))
+        .ok_or_else(|| raise!(Overflow, "the integer does not fit in 64 bits"))
 }
 
 /// As in Python, `//` and `%` on decimals cut toward zero.
@@ -173,12 +184,15 @@ fn floats(operator: Operator, a: f64, b: f64) -> Result<Option<Value>> {
 fn sequences(operator: Operator, left: &Value, right: &Value, meter: &mut Meter) -> Result<Option<Value>> {
     use Value::{Dict, List, Str, Tuple};
     if operator == Multiply {
-        let Some((sequence, count)) = right.as_int().map(|n| (left, n)).or(left.as_int().map(|n| (right, n))) else {
+        let Some((sequence, count)) = right.as_int().map(|n| (left, n)).or(left.as_int().map(|n| (right, n)))
+        else {
             return Ok(None);
         };
         let count = if sequence.is_true() { count.max(0) as usize } else { 0 };
         return Ok(Some(match sequence {
-            Str(text) => meter.expect(text.len().saturating_mul(count)).map(|()| text.repeat(count).into())?,
+            Str(text) => {
+                meter.expect(text.len().saturating_mul(count)).map(|()| text.repeat(count).into())?
+            }
             List(items) | Tuple(items, _) => {
                 meter.expect(items.iter().map(Value::weight).sum::<usize>().saturating_mul(count))?;
                 sequence.with_items(items.iter().cycle().take(items.len() * count).cloned().collect())
@@ -194,10 +208,15 @@ fn sequences(operator: Operator, left: &Value, right: &Value, meter: &mut Meter)
             text.into()
         }
         (Str(template), Modulo, values) => format::percent(template, values, meter)?.into(),
-        (List(a), Add, List(b)) | (Tuple(a, _), Add, Tuple(b, _)) => left.with_items([&a[..], &b[..]].concat()),
-        (Dict(a), BitOr, Dict(b)) => {
-            a.iter().chain(b.iter()).map(|(key, value)| (key.clone(), value.clone())).collect::<super::Dict>().into()
+        (List(a), Add, List(b)) | (Tuple(a, _), Add, Tuple(b, _)) => {
+            left.with_items([&a[..], &b[..]].concat())
         }
+        (Dict(a), BitOr, Dict(b)) => a
+            .iter()
+            .chain(b.iter())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect::<super::Dict>()
+            .into(),
         (Value::Set(a), _, Value::Set(b)) => {
             let (a, b): (&Set, &Set) = (a, b);
             match operator {
@@ -216,7 +235,8 @@ fn sequences(operator: Operator, left: &Value, right: &Value, meter: &mut Meter)
 fn times(operator: Operator, left: &Value, right: &Value) -> Result<Option<Value>> {
     use Value::{Date, DateTime, Delta};
     let signed = |length: i64| if operator == Add { length } else { length.saturating_neg() };
-    let scaled = |length: f64| (length.abs() < i64::MAX as f64).then(|| Delta(length.round_ties_even() as i64));
+    let scaled =
+        |length: f64| (length.abs() < i64::MAX as f64).then(|| Delta(length.round_ties_even() as i64));
     let result = match (left, operator, right) {
         (Delta(_), Add, Date(_) | DateTime(..)) | (Value::Int(_) | Value::Float(_), Multiply, Delta(_)) => {
             return times(operator, right, left);
@@ -224,9 +244,9 @@ fn times(operator: Operator, left: &Value, right: &Value) -> Result<Option<Value
         (Date(day), Add | Subtract, Delta(length)) => {
             day.checked_add_signed(TimeDelta::days(signed(length.div_euclid(DAY)))).map(Date)
         }
-        (DateTime(moment, utc), Add | Subtract, Delta(length)) => {
-            moment.checked_add_signed(TimeDelta::microseconds(signed(*length))).map(|later| DateTime(later, *utc))
-        }
+        (DateTime(moment, utc), Add | Subtract, Delta(length)) => moment
+            .checked_add_signed(TimeDelta::microseconds(signed(*length)))
+            .map(|later| DateTime(later, *utc)),
         (Date(_) | DateTime(..), Subtract, Date(_) | DateTime(..)) => {
             left.as_moment().zip(right.as_moment()).and_then(|(a, b)| (a - b).num_microseconds()).map(Delta)
         }

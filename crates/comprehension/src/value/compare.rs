@@ -20,7 +20,8 @@ pub fn parse_moment(text: &str) -> Option<Value> {
     let text = text.replacen(' ', "T", 1);
     ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"].into_iter().find_map(|pattern| {
         let instant = || DateTime::parse_from_str(&text, &format!("{pattern}%#z")).ok();
-        let local = NaiveDateTime::parse_from_str(&text, pattern).ok().map(|moment| Value::DateTime(moment, false));
+        let local =
+            NaiveDateTime::parse_from_str(&text, pattern).ok().map(|moment| Value::DateTime(moment, false));
         local.or_else(|| Some(Value::DateTime(instant()?.naive_utc(), true)))
     })
 }
@@ -50,10 +51,14 @@ impl Value {
             (Int(_) | Bool(_), Float(b)) => return Some(integer_against(self.as_int()?, *b)),
             // The float counts as the decimal that it prints as, so that a column's 0.05 equals 0.05.
             (Decimal(a), Float(b)) => match a.to_float().partial_cmp(b) {
-                Some(Ordering::Equal) => self::Decimal::of_float(*b).map_or(Ordering::Equal, |b| a.compare(b)),
+                Some(Ordering::Equal) => {
+                    self::Decimal::of_float(*b).map_or(Ordering::Equal, |b| a.compare(b))
+                }
                 order => return Some(order),
             },
-            (Float(_), Int(_) | Bool(_) | Decimal(_)) => return Some(other.scalar_order(self)?.map(Ordering::reverse)),
+            (Float(_), Int(_) | Bool(_) | Decimal(_)) => {
+                return Some(other.scalar_order(self)?.map(Ordering::reverse));
+            }
             (Int(_) | Bool(_) | Decimal(_), _) => self.as_decimal()?.compare(other.as_decimal()?),
             (Date(_) | DateTime(..), _) => self.as_moment()?.cmp(&other.as_moment()?),
             (Time(a), Time(b)) => a.cmp(b),
@@ -65,9 +70,11 @@ impl Value {
     /// `None` where neither is less, as with NaN.
     pub(crate) fn order(&self, other: &Self) -> Result<Option<Ordering>> {
         match (self, other) {
-            (Self::List(a), Self::List(b)) | (Self::Tuple(a, _), Self::Tuple(b, _)) => {
-                a.iter().zip(b.iter()).find(|(a, b)| a != b).map_or(Ok(Some(a.len().cmp(&b.len()))), |(a, b)| a.order(b))
-            }
+            (Self::List(a), Self::List(b)) | (Self::Tuple(a, _), Self::Tuple(b, _)) => a
+                .iter()
+                .zip(b.iter())
+                .find(|(a, b)| a != b)
+                .map_or(Ok(Some(a.len().cmp(&b.len()))), |(a, b)| a.order(b)),
             (Self::Set(a), Self::Set(b)) => {
                 Ok((a.is_subset(b) || a.is_superset(b)).then(|| a.len().cmp(&b.len())))
             }
@@ -94,7 +101,9 @@ impl Value {
     }
 
     pub(crate) fn compare(&self, test: Comparison, other: &Self) -> Result<bool> {
-        let order = || self.beside(other).as_ref().unwrap_or(self).order(other.beside(self).as_ref().unwrap_or(other));
+        let order = || {
+            self.beside(other).as_ref().unwrap_or(self).order(other.beside(self).as_ref().unwrap_or(other))
+        };
         Ok(match test {
             Equal | NotEqual => self.equals(other) == (test == Equal),
             Is | IsNot => (self.type_name() == other.type_name() && self == other) == (test == Is),
@@ -111,14 +120,17 @@ impl Value {
         fn is_hashable(value: &Value) -> bool {
             match value {
                 Value::List(_) | Value::Dict(_) => false,
-                Value::Tuple(items, names) => names.as_ref().is_some_and(|n| n.is_row()) || items.iter().all(is_hashable),
+                Value::Tuple(items, names) => {
+                    names.as_ref().is_some_and(|n| n.is_row()) || items.iter().all(is_hashable)
+                }
                 _ => true,
             }
         }
         if is_hashable(&self) {
             return Ok(self);
         }
-        Err(raise!(Type, "{} is not hashable", self.described()).with_hint("turn a list into a key with tuple(x)"))
+        Err(raise!(Type, "{} is not hashable", self.described())
+            .with_hint("turn a list into a key with tuple(x)"))
     }
 }
 

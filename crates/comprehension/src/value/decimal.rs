@@ -24,7 +24,8 @@ impl Decimal {
     pub const MAX_SCALE: u8 = 76;
 
     pub fn new(unscaled: i128, scale: i32) -> Result<Self> {
-        let unscaled = times_ten(unscaled, scale.min(0).unsigned_abs()).filter(|n| (1 - LIMIT..LIMIT).contains(n));
+        let unscaled =
+            times_ten(unscaled, scale.min(0).unsigned_abs()).filter(|n| (1 - LIMIT..LIMIT).contains(n));
         let scale = u8::try_from(scale.max(0)).ok().filter(|scale| *scale <= Self::MAX_SCALE);
         unscaled.zip(scale).map(|(unscaled, scale)| Self { unscaled, scale }).ok_or_else(overflow)
     }
@@ -41,7 +42,8 @@ impl Decimal {
         let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
         let scale = i32::try_from(fraction.len()).ok()?.checked_sub(exponent.parse().ok()?)?;
-        let unscaled = [whole, fraction].concat().parse().ok().filter(|_| !fraction.starts_with(['+', '-']))?;
+        let unscaled =
+            [whole, fraction].concat().parse().ok().filter(|_| !fraction.starts_with(['+', '-']))?;
         Self::new(unscaled, scale).ok()
     }
 
@@ -60,7 +62,8 @@ impl Decimal {
     /// Both at the larger of their scales.
     pub(crate) fn aligned(self, other: Self) -> Result<(i128, i128, i32)> {
         let scale = self.scale.max(other.scale);
-        let widen = |number: Self| times_ten(number.unscaled, (scale - number.scale).into()).ok_or_else(overflow);
+        let widen =
+            |number: Self| times_ten(number.unscaled, (scale - number.scale).into()).ok_or_else(overflow);
         Ok((widen(self)?, widen(other)?, scale.into()))
     }
 
@@ -75,7 +78,9 @@ impl Decimal {
 
     /// What is left without the last `digits` digits, and those digits.
     pub(crate) fn split(self, digits: u32) -> (i128, i128) {
-        10i128.checked_pow(digits).map_or((0, self.unscaled), |unit| (self.unscaled / unit, self.unscaled % unit))
+        10i128
+            .checked_pow(digits)
+            .map_or((0, self.unscaled), |unit| (self.unscaled / unit, self.unscaled % unit))
     }
 
     /// A half goes to the even digit.

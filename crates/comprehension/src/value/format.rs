@@ -17,10 +17,13 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-static SPEC: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?s:(.)?([<>^=]))?([-+ ])?(#)?(0)?([0-9]+)?([,_])?(?:\.([0-9]+))?([a-zA-Z%])?$"));
-static FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{|\}\}|\{([^{}:!]*)(?:!([rs]))?(?::([^{}]*))?\}|[{}]"));
-static PERCENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"%(?:\(([^)]*)\))?([-+ 0#]*)([0-9]*)(\.[0-9]+)?(?s:(.))?"));
+static SPEC: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?s:(.)?([<>^=]))?([-+ ])?(#)?(0)?([0-9]+)?([,_])?(?:\.([0-9]+))?([a-zA-Z%])?$")
+});
+static FIELD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\{\{|\}\}|\{([^{}:!]*)(?:!([rs]))?(?::([^{}]*))?\}|[{}]"));
+static PERCENT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"%(?:\(([^)]*)\))?([-+ 0#]*)([0-9]*)(\.[0-9]+)?(?s:(.))?"));
 
 fn part<'a>(found: &Captures<'a>, group: usize) -> &'a str {
     found.get(group).map_or("", |part| part.as_str())
@@ -33,7 +36,8 @@ pub(crate) fn format(value: &Value, spec: &str, meter: &mut Meter) -> Result<Str
     if let Value::Date(_) | Value::DateTime(..) | Value::Time(_) = value {
         return strftime(value, spec, meter);
     }
-    let invalid = || raise!(Value, "the format {} does not fit {}", Value::from(spec).brief(), value.described());
+    let invalid =
+        || raise!(Value, "the format {} does not fit {}", Value::from(spec).brief(), value.described());
     let found = SPEC.captures(spec).ok_or_else(invalid)?;
     let [fill, align, sign, prefixed, zero, width, separator, precision, kind] =
         std::array::from_fn(|group| part(&found, group + 1));
@@ -49,8 +53,13 @@ pub(crate) fn format(value: &Value, spec: &str, meter: &mut Meter) -> Result<Str
         _ => {
             let fits = precision.is_none_or(|precision| precision <= MAX_PRECISION);
             let text = fits.then(|| number(value, kind, precision)).flatten().ok_or_else(invalid)?;
-            let (sign, digits) = text.strip_prefix('-').map_or((sign.trim_matches('-'), &*text), |rest| ("-", rest));
-            let prefix = if prefixed.is_empty() || !"bxXo".contains(kind) || kind.is_empty() { "".into() } else { format!("0{kind}") };
+            let (sign, digits) =
+                text.strip_prefix('-').map_or((sign.trim_matches('-'), &*text), |rest| ("-", rest));
+            let prefix = if prefixed.is_empty() || !"bxXo".contains(kind) || kind.is_empty() {
+                "".into()
+            } else {
+                format!("0{kind}")
+            };
             (format!("{sign}{prefix}"), grouped(digits, separator), if zero.is_empty() { ">" } else { "=" })
         }
     };
@@ -79,7 +88,9 @@ fn number(value: &Value, kind: &str, precision: Option<usize>) -> Option<String>
         ("", Value::Int(_) | Value::Bool(_)) => radix(|whole| whole.to_string())?,
         ("", _) if precision.is_none() => value.to_string(),
         ("" | "f" | "e" | "g", _) if !float.is_finite() => value.to_string(),
-        ("f", Value::Decimal(exact)) => exact.round(precision.map_or(exact.scale().into(), |p| p as i32)).ok()?.to_string(),
+        ("f", Value::Decimal(exact)) => {
+            exact.round(precision.map_or(exact.scale().into(), |p| p as i32)).ok()?.to_string()
+        }
         ("f", _) => format!("{float:.places$}"),
         ("%", _) => format!("{:.places$}%", float * 100.0),
         ("e", _) => python_exponent(&format!("{float:.places$e}")),
@@ -91,7 +102,9 @@ fn number(value: &Value, kind: &str, precision: Option<usize>) -> Option<String>
 
 /// With this many significant digits, and an exponent only for a very large or small number.
 fn general(number: f64, digits: usize, keeps_point: bool) -> Option<String> {
-    let trim = |text: &str| if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned();
+    let trim = |text: &str| {
+        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+    };
     let scientific = format!("{number:.0$e}", digits - 1);
     let (mantissa, exponent) = scientific.split_once('e')?;
     let exponent: i32 = exponent.parse().ok()?;
@@ -126,14 +139,21 @@ fn fill(
 }
 
 /// `str.format`, from a list of positional values and a dict of named ones.
-pub(crate) fn interpolate(template: &str, values: &Value, named: &Value, meter: &mut Meter) -> Result<String> {
+pub(crate) fn interpolate(
+    template: &str,
+    values: &Value,
+    named: &Value,
+    meter: &mut Meter,
+) -> Result<String> {
     let mut next = 0..;
     fill(template, &FIELD, meter, |found, meter| {
         let value = match (part(found, 0), part(found, 1)) {
             (brace @ ("{{" | "}}"), _) => return Ok(brace[1..].into()),
             (brace @ ("{" | "}"), _) => return Err(raise!(Value, "the format has a single {brace}")),
             (_, "") => values.index(&Value::Int(next.next().unwrap_or_default()))?,
-            (_, name) => name.parse().map_or_else(|_| named.index(&name.into()), |at| values.index(&Value::Int(at)))?,
+            (_, name) => {
+                name.parse().map_or_else(|_| named.index(&name.into()), |at| values.index(&Value::Int(at)))?
+            }
         };
         format(&converted(value, part(found, 2)), part(found, 3), meter)
     })
@@ -148,7 +168,8 @@ fn converted(value: Value, conversion: &str) -> Value {
 }
 
 pub(super) fn percent(template: &str, values: &Value, meter: &mut Meter) -> Result<String> {
-    let mut unused = if let Value::Tuple(items, _) = values { items.iter() } else { std::slice::from_ref(values).iter() };
+    let mut unused =
+        if let Value::Tuple(items, _) = values { items.iter() } else { std::slice::from_ref(values).iter() };
     let text = fill(template, &PERCENT, meter, |found, meter| {
         let [name, flags, width, precision, kind] = std::array::from_fn(|group| part(found, group + 1));
         let value = match (kind, name) {
@@ -164,7 +185,13 @@ pub(super) fn percent(template: &str, values: &Value, meter: &mut Meter) -> Resu
             _ => (value, kind),
         };
         let flag = |flag| if flags.contains(flag) && kind != "s" { flag } else { "" };
-        let align = if flags.contains('-') { "<" } else if flag("0").is_empty() { ">" } else { "0=" };
+        let align = if flags.contains('-') {
+            "<"
+        } else if flag("0").is_empty() {
+            ">"
+        } else {
+            "0="
+        };
         let sign = if flag("+").is_empty() { flag(" ") } else { "+" };
         format(&value, &[align, sign, flag("#"), width, precision, kind].concat(), meter)
     })?;

@@ -42,7 +42,9 @@ impl Value {
 
     pub(crate) fn write_styled(&self, style: Style, out: &mut Vec<u8>) -> Result<()> {
         let gap: &[u8] = if style == Style::Python { b" " } else { b"" };
-        let separate = |index: usize, out: &mut Vec<u8>| out.extend((index > 0).then_some(b",".iter().chain(gap)).into_iter().flatten());
+        let separate = |index: usize, out: &mut Vec<u8>| {
+            out.extend((index > 0).then_some(b",".iter().chain(gap)).into_iter().flatten())
+        };
         match self {
             Self::None | Self::Absent | Self::Failed(_) => out.extend(b"null"),
             Self::Bool(truth) => drop(write!(out, "{truth}")),
@@ -56,9 +58,12 @@ impl Value {
             Self::Str(text) => string(text, style, out),
             Self::DateTime(moment, utc) => drop(write!(out, "\"{moment:?}{}\"", if *utc { "Z" } else { "" })),
             Self::Delta(length) => drop(write!(out, "\"{}\"", chrono::TimeDelta::microseconds(*length))),
-            Self::Date(_) | Self::Time(_) | Self::Bytes(_) | Self::Element(_) => string(&self.to_string(), style, out),
+            Self::Date(_) | Self::Time(_) | Self::Bytes(_) | Self::Element(_) => {
+                string(&self.to_string(), style, out)
+            }
             Self::Function(_) => {
-                return Err(raise!(Type, "a function can't be a part of the result").with_hint("call it, with ( and )"));
+                return Err(raise!(Type, "a function can't be a part of the result")
+                    .with_hint("call it, with ( and )"));
             }
             _ if let Some(entries) = self.entries() => {
                 out.push(b'{');
@@ -154,7 +159,8 @@ impl Reader<'_> {
             Ok(NumberAny::Float(number)) => Value::Float(number),
             _ => {
                 let text = String::from_utf8_lossy(digits);
-                let exact = text.parse().ok().map(Value::Int).or_else(|| Decimal::parse(&text).map(Value::from));
+                let exact =
+                    text.parse().ok().map(Value::Int).or_else(|| Decimal::parse(&text).map(Value::from));
                 exact.unwrap_or_else(|| Value::Float(text.parse().unwrap_or(f64::INFINITY)))
             }
         })
@@ -162,7 +168,9 @@ impl Reader<'_> {
 
     fn object(&mut self, demand: &Demand, depth: usize) -> JiterResult<Dict> {
         let wanted = |key: &str| match demand {
-            Demand::Keys(keys) => keys.iter().find(|(known, _)| known == key).map(|(key, inner)| (key.clone(), inner)),
+            Demand::Keys(keys) => {
+                keys.iter().find(|(known, _)| known == key).map(|(key, inner)| (key.clone(), inner))
+            }
             _ => Some((key.into(), demand)),
         };
         let (mut entries, mut next) = (Dict::default(), self.json.known_object()?.map(wanted));

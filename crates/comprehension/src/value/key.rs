@@ -42,7 +42,11 @@ impl Value {
             Self::Str(text) => write_bytes(2, text.as_bytes(), out),
             Self::Bytes(bytes) => write_bytes(3, bytes, out),
             Self::Date(_) | Self::DateTime(..) => {
-                write_integer(4, self.as_moment().map_or(0, |moment| moment.and_utc().timestamp_micros()), out);
+                write_integer(
+                    4,
+                    self.as_moment().map_or(0, |moment| moment.and_utc().timestamp_micros()),
+                    out,
+                );
             }
             Self::Delta(length) => write_integer(5, *length, out),
             Self::Time(time) => write_bytes(6, time.to_string().as_bytes(), out),
@@ -53,9 +57,15 @@ impl Value {
             }
             Self::Set(items) => write_unordered(9, items.iter().map(Self::key), out),
             Self::Dict(entries) => {
-                write_unordered(10, entries.iter().map(|(key, value)| [key.key(), value.key()].concat()), out);
+                write_unordered(
+                    10,
+                    entries.iter().map(|(key, value)| [key.key(), value.key()].concat()),
+                    out,
+                );
             }
-            Self::Range(_) | Self::Element(_) | Self::Function(_) => write_bytes(11, self.to_string().as_bytes(), out),
+            Self::Range(_) | Self::Element(_) | Self::Function(_) => {
+                write_bytes(11, self.to_string().as_bytes(), out)
+            }
             Self::None | Self::Absent | Self::Failed(_) => out.push(NONE),
         }
     }

@@ -120,7 +120,8 @@ impl Names {
     /// A row's column is also found in another letter case, if only one fits.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.iter().position(|known| known == name).or_else(|| {
-            let mut near = (0..self.len()).filter(|index| self.is_row() && self[*index].eq_ignore_ascii_case(name));
+            let mut near =
+                (0..self.len()).filter(|index| self.is_row() && self[*index].eq_ignore_ascii_case(name));
             near.next().filter(|_| near.next().is_none())
         })
     }

@@ -27,13 +27,19 @@ impl Value {
             Self::Bytes(bytes) => pack_bytes(b'y', bytes, out),
             Self::Element(element) => pack_bytes(b'x', element.source().as_bytes(), out),
             Self::Date(day) => tagged(b'd', day.num_days_from_ce().into()),
-            Self::DateTime(moment, utc) => tagged(if *utc { b'Z' } else { b'T' }, moment.and_utc().timestamp_micros()),
+            Self::DateTime(moment, utc) => {
+                tagged(if *utc { b'Z' } else { b'T' }, moment.and_utc().timestamp_micros())
+            }
             Self::Time(time) => tagged(b't', (*time - NaiveTime::MIN).num_microseconds().unwrap_or_default()),
             Self::Delta(length) => tagged(b'P', *length),
-            Self::Range(range) => [range.start, range.stop, range.step].into_iter().for_each(|part| tagged(b'r', part)),
+            Self::Range(range) => {
+                [range.start, range.stop, range.step].into_iter().for_each(|part| tagged(b'r', part))
+            }
             Self::List(items) => pack_all(b'[', items.len(), items.iter(), out)?,
             Self::Set(items) => pack_all(b'<', items.len(), items.iter(), out)?,
-            Self::Dict(entries) => pack_all(b'{', entries.len(), entries.iter().flat_map(<[_; 2]>::from), out)?,
+            Self::Dict(entries) => {
+                pack_all(b'{', entries.len(), entries.iter().flat_map(<[_; 2]>::from), out)?
+            }
             Self::Tuple(items, None) => pack_all(b'(', items.len(), items.iter(), out)?,
             Self::Tuple(items, Some(names)) => {
                 pack_all(if names.is_row() { b'R' } else { b'F' }, items.len(), items.iter(), out)?;
@@ -56,7 +62,12 @@ fn pack_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-fn pack_all<'a>(tag: u8, count: usize, mut items: impl Iterator<Item = &'a Value>, out: &mut Vec<u8>) -> Result<()> {
+fn pack_all<'a>(
+    tag: u8,
+    count: usize,
+    mut items: impl Iterator<Item = &'a Value>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     out.push(tag);
     out.extend((count as i64).to_le_bytes());
     items.try_for_each(|item| item.pack(out))
@@ -70,13 +81,16 @@ fn next(bytes: &mut &[u8]) -> Option<Value> {
     let (tag, number) = head(bytes)?;
     let count = number as usize;
     let items = |bytes: &mut &[u8]| (0..count).map(|_| next(bytes)).collect::<Option<Vec<_>>>();
-    let text = |bytes: &mut &[u8], length: usize| str::from_utf8(bytes.split_off(..length)?).ok().map(Str::from);
+    let text =
+        |bytes: &mut &[u8], length: usize| str::from_utf8(bytes.split_off(..length)?).ok().map(Str::from);
     Some(match tag {
         b'N' => Value::None,
         b'b' => Value::Bool(number != 0),
         b'i' => Value::Int(number),
         b'f' => Value::Float(f64::from_bits(number as u64)),
-        b'n' => Decimal::new(i128::from_le_bytes(bytes.split_off(..16)?.try_into().ok()?), number as i32).ok()?.into(),
+        b'n' => Decimal::new(i128::from_le_bytes(bytes.split_off(..16)?.try_into().ok()?), number as i32)
+            .ok()?
+            .into(),
         b's' => text(bytes, count)?.into(),
         b'y' => Value::Bytes(bytes.split_off(..count)?.into()),
         b'x' => Element::parse(&text(bytes, count)?).ok()?,
@@ -93,7 +107,10 @@ fn next(bytes: &mut &[u8]) -> Option<Value> {
             let fields = items(bytes)?;
             let names = (0..count).map(|_| head(bytes).and_then(|(_, length)| text(bytes, length as usize)));
             let names = names.collect::<Option<_>>()?;
-            Value::tuple(fields, Some(if tag == b'R' { Names::of_row(names) } else { Names::of_tuple(names) }))
+            Value::tuple(
+                fields,
+                Some(if tag == b'R' { Names::of_row(names) } else { Names::of_tuple(names) }),
+            )
         }
     })
 }

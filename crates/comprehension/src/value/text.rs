@@ -75,12 +75,14 @@ impl Display for Repr<'_> {
                 clock(NaiveTime::MIN + chrono::TimeDelta::microseconds(length.rem_euclid(DAY)), 1, f)
             }
             Value::List(items) => listed(f, ["[", "]"], items.iter(), plain),
-            Value::Tuple(items, _) => listed(f, ["(", if items.len() == 1 { ",)" } else { ")" }], items.iter(), plain),
+            Value::Tuple(items, _) => {
+                listed(f, ["(", if items.len() == 1 { ",)" } else { ")" }], items.iter(), plain)
+            }
             Value::Set(items) if items.is_empty() => f.write_str("set()"),
             Value::Set(items) => listed(f, ["{", "}"], items.iter(), plain),
-            Value::Dict(entries) => {
-                listed(f, ["{", "}"], entries.iter(), |f, (key, value)| write!(f, "{}: {}", key.repr(), value.repr()))
-            }
+            Value::Dict(entries) => listed(f, ["{", "}"], entries.iter(), |f, (key, value)| {
+                write!(f, "{}: {}", key.repr(), value.repr())
+            }),
             Value::Range(range) if range.step == 1 => write!(f, "range({}, {})", range.start, range.stop),
             Value::Range(range) => write!(f, "range({}, {}, {})", range.start, range.stop, range.step),
             Value::Element(element) => write!(f, "<Element '{}'>", element.tag),

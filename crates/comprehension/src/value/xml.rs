@@ -49,7 +49,11 @@ impl Element {
                     let mut element = open.pop().ok_or("an end tag has no start")?;
                     element.place.end = reader.buffer_position() as usize;
                     let element = Value::Element(Measured::new(element, |element, add| {
-                        element.children.iter().chain([&element.attributes, &element.text.clone().into()]).for_each(add);
+                        element
+                            .children
+                            .iter()
+                            .chain([&element.attributes, &element.text.clone().into()])
+                            .for_each(add);
                     }));
                     match open.last_mut() {
                         Some(parent) => parent.children.push(element),
@@ -61,7 +65,9 @@ impl Element {
                 Event::CData(text) => Str::from(text.decode()?),
                 Event::GeneralRef(entity) => match entity.resolve_char_ref()? {
                     Some(letter) => letter.into(),
-                    None => resolve_xml_entity(&entity.decode()?).ok_or("it has an entity of its own")?.into(),
+                    None => {
+                        resolve_xml_entity(&entity.decode()?).ok_or("it has an entity of its own")?.into()
+                    }
                 },
                 Event::Eof => return Ok(Some(root.ok_or("it has no whole element")?)),
                 _ => continue,

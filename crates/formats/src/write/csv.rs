@@ -38,7 +38,11 @@ pub(super) fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 /// A value as bare text, with `escape` applied where it may hold any character. A nested value is JSON.
-pub(super) fn value<'a>(column: &Field, array: &'a dyn Array, escape: fn(&[u8], &mut Vec<u8>)) -> Result<Append<'a>> {
+pub(super) fn value<'a>(
+    column: &Field,
+    array: &'a dyn Array,
+    escape: fn(&[u8], &mut Vec<u8>),
+) -> Result<Append<'a>> {
     Ok(match scalar(array)? {
         // A dynamic value that is a string is written as that string.
         Scalar::Text(json) if weir_core::shape::is_computed_json(column) => Box::new(move |row, out| {

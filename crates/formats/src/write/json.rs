@@ -9,11 +9,18 @@ use super::Numbers;
 use super::scalar::{Append, Scalar, scalar};
 
 /// Each row between `before` and `after`. With `keyed`, a row is a key and its value.
-pub(super) fn rows(batch: &RecordBatch, numbers: Numbers, [before, after]: [&[u8]; 2], keyed: bool) -> Result<Vec<u8>> {
+pub(super) fn rows(
+    batch: &RecordBatch,
+    numbers: Numbers,
+    [before, after]: [&[u8]; 2],
+    keyed: bool,
+) -> Result<Vec<u8>> {
     let columns = unwrapped(batch.columns())?;
     let schema = batch.schema_ref();
     let object = match (&schema.fields()[..], &columns[..], Row::of(schema.metadata())) {
-        ([key, field], [keys, values], _) if keyed => entry(member(key, keys, Numbers::Number)?, member(field, values, numbers)?),
+        ([key, field], [keys, values], _) if keyed => {
+            entry(member(key, keys, Numbers::Number)?, member(field, values, numbers)?)
+        }
         ([field], [column], Row::Value) => member(field, column, numbers)?,
         (_, _, row) => record(schema.fields(), &columns, row, numbers)?,
     };
@@ -64,7 +71,11 @@ fn entry<'a>(keys: Append<'a>, values: Append<'a>) -> Append<'a> {
     Box::new(move |index, out| {
         let mut key = Vec::new();
         keys(index, &mut key)?;
-        if key.starts_with(b"\"") { out.extend(key) } else { string(&String::from_utf8_lossy(&key), out) }
+        if key.starts_with(b"\"") {
+            out.extend(key)
+        } else {
+            string(&String::from_utf8_lossy(&key), out)
+        }
         out.push(b':');
         values(index, out)
     })
@@ -106,7 +117,9 @@ pub(super) fn member<'a>(field: &Field, array: &'a dyn Array, numbers: Numbers) 
 
 fn nested<'a>(field: &Field, array: &'a dyn Array, numbers: Numbers) -> Result<Append<'a>> {
     Ok(match array.data_type() {
-        DataType::Struct(fields) => record(fields, array.as_struct().columns(), Row::of(field.metadata()), numbers)?,
+        DataType::Struct(fields) => {
+            record(fields, array.as_struct().columns(), Row::of(field.metadata()), numbers)?
+        }
         DataType::FixedSizeList(item, size) => {
             let (size, item) = (*size as usize, member(item, array.as_fixed_size_list().values(), numbers)?);
             sequence(*b"[]", move |row| row * size..(row + 1) * size, item)
@@ -114,7 +127,11 @@ fn nested<'a>(field: &Field, array: &'a dyn Array, numbers: Numbers) -> Result<A
         DataType::Map(..) => {
             let map = array.as_map();
             let values = member(&map.entries().fields()[1], map.values(), numbers)?;
-            sequence(*b"{}", between(map.value_offsets()), entry(member(&map.entries().fields()[0], map.keys(), Numbers::Number)?, values))
+            sequence(
+                *b"{}",
+                between(map.value_offsets()),
+                entry(member(&map.entries().fields()[0], map.keys(), Numbers::Number)?, values),
+            )
         }
         DataType::Union(fields, _) => {
             let union = array.as_union();
@@ -177,7 +194,10 @@ fn embed(mut json: &[u8], numbers: Numbers, out: &mut Vec<u8>) {
         };
         let (token, rest) = json.split_at(length);
         let is_float = || token.iter().any(|byte| b".e".contains(byte));
-        let prints_back = || serde_json::from_slice::<f64>(token).is_ok_and(|float| serde_json::to_vec(&float).is_ok_and(|text| text == token));
+        let prints_back = || {
+            serde_json::from_slice::<f64>(token)
+                .is_ok_and(|float| serde_json::to_vec(&float).is_ok_and(|text| text == token))
+        };
         let bare = match numbers {
             _ if !is_number => true,
             Numbers::Auto => decimal_fits_a_double(token) || (is_float() && prints_back()),

@@ -50,11 +50,14 @@ pub fn encode(rows: Rows, format: Format, numbers: Numbers) -> Chunks {
                 Whole::Map => ["{", "}"],
                 Whole::Value => ["", ""],
             };
-            let objects = each_batch(rows, move |batch| json::rows(batch, numbers, [b",", b""], whole == Whole::Map))
-                .map_ok(move |chunk| chunk.slice(usize::from(std::mem::take(&mut first))..));
+            let objects =
+                each_batch(rows, move |batch| json::rows(batch, numbers, [b",", b""], whole == Whole::Map))
+                    .map_ok(move |chunk| chunk.slice(usize::from(std::mem::take(&mut first))..));
             constant(open).chain(objects).chain(constant(close)).boxed()
         }
-        Format::Ndjson => each_batch(rows, move |batch| json::rows(batch, numbers, [b"", b"\n"], false)).boxed(),
+        Format::Ndjson => {
+            each_batch(rows, move |batch| json::rows(batch, numbers, [b"", b"\n"], false)).boxed()
+        }
         Format::Csv => {
             stream::iter([Ok(csv::header(&rows.schema).into())]).chain(each_batch(rows, csv::lines)).boxed()
         }

@@ -58,7 +58,8 @@ fn lines(rows: &[Vec<String>], columns: &[Column]) -> Bytes {
 fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
     let mut rows = vec![Vec::new(); batch.num_rows()];
     for (column, array) in batch.schema_ref().fields().iter().zip(json::unwrapped(batch.columns())?) {
-        let (nulls, append) = (array.logical_nulls(), csv::value(column, &array, |text, out| out.extend(text))?);
+        let (nulls, append) =
+            (array.logical_nulls(), csv::value(column, &array, |text, out| out.extend(text))?);
         for (index, row) in rows.iter_mut().enumerate() {
             let mut text = Vec::new();
             match &nulls {

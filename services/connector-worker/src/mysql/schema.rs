@@ -86,13 +86,18 @@ pub(super) async fn table(
         provider: None,
     };
     // In MariaDB, JSON is a long text with a check.
-    if rows.iter().any(|row| text(row, 3).is_ok_and(|name| name == "longtext") && text(row, 5).is_ok_and(|name| name == "utf8mb4_bin")) {
+    if rows.iter().any(|row| {
+        text(row, 3).is_ok_and(|name| name == "longtext")
+            && text(row, 5).is_ok_and(|name| name == "utf8mb4_bin")
+    }) {
         let quote = |name: &str| Dialect::MySql.quote_name(name);
         let show = sqlx::AssertSqlSafe(format!("SHOW CREATE TABLE {}.{}", quote(schema), quote(name)));
         // A login may read a table and not its definition.
         if let Ok(row) = sqlx::raw_sql(show).fetch_one(&mut *connection).await {
             let definition = text(&row, 1)?.replace('"', "`");
-            table.columns.iter_mut().for_each(|column| column.json |= definition.contains(&format!("CHECK (json_valid({}))", quote(&column.name))));
+            table.columns.iter_mut().for_each(|column| {
+                column.json |= definition.contains(&format!("CHECK (json_valid({}))", quote(&column.name)))
+            });
         }
     }
     for row in

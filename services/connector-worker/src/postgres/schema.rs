@@ -116,7 +116,13 @@ impl Postgres {
             distinct.and_then(|count| if count < 0.0 { Some(-count * rows?) } else { Some(count) });
         let distinct_values = distinct.filter(|count| *count >= 1.0).map(|count| count as u64);
         let json = column.data_type.is_string() && matches!(type_name, "json" | "jsonb");
-        Ok(Column { indexed: row.try_get("indexed")?, nullable: row.try_get("nullable")?, distinct_values, json, ..column })
+        Ok(Column {
+            indexed: row.try_get("indexed")?,
+            nullable: row.try_get("nullable")?,
+            distinct_values,
+            json,
+            ..column
+        })
     }
 
     /// `None` for the types that are read as their text.

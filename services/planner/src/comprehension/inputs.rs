@@ -25,9 +25,10 @@ fn values(arguments: &Arguments, context: &Context) -> Result<Vec<(Str, Value)>>
         Ok((name.into(), value.map_err(|error| context.convert(error).within(format!("parameter {name}")))?))
     };
     match arguments {
-        Arguments::Json(json) => {
-            Arguments::entries(json)?.iter().map(|(name, json)| named(name, Value::from_json(json.get(), &Demand::All))).collect()
-        }
+        Arguments::Json(json) => Arguments::entries(json)?
+            .iter()
+            .map(|(name, json)| named(name, Value::from_json(json.get(), &Demand::All)))
+            .collect(),
         Arguments::Typed(params) => {
             params.names().filter_map(|name| Some(named(name, decode_scalar(params.get(name)?)))).collect()
         }
@@ -36,18 +37,25 @@ fn values(arguments: &Arguments, context: &Context) -> Result<Vec<(Str, Value)>>
 
 impl Session {
     /// A name that means nothing else takes the next positional parameter.
-    pub(super) async fn resolve(self: &Arc<Self>, context: &Context, arguments: &Arguments, open: bool) -> Result<Resolved> {
+    pub(super) async fn resolve(
+        self: &Arc<Self>,
+        context: &Context,
+        arguments: &Arguments,
+        open: bool,
+    ) -> Result<Resolved> {
         let mut parameters = values(arguments, context)?;
         let mut position = 1u32..;
         loop {
-            let program = weir_comprehension::parse(&context.text, &parameters).map_err(|error| context.convert(error))?;
+            let program = weir_comprehension::parse(&context.text, &parameters)
+                .map_err(|error| context.convert(error))?;
             let found = join_all(program.inputs.iter().map(|input| self.input(input))).await;
             let (mut tables, mut unbound, given) = (Vec::new(), Vec::new(), parameters.len());
             for (input, table) in program.inputs.iter().zip(found) {
                 let name = &input.path[0].0;
                 match table.map_err(|error| context.locate(error, Some(input.offset)))? {
                     Some(table) => tables.push((input.slot, table)),
-                    None if unbound.contains(name) || parameters[given..].iter().any(|(known, _)| known == name) => {}
+                    None if unbound.contains(name)
+                        || parameters[given..].iter().any(|(known, _)| known == name) => {}
                     None => {
                         let key = position.next().unwrap_or_default().to_string();
                         match parameters.iter().find(|(known, _)| *known == key) {
@@ -66,7 +74,8 @@ impl Session {
 
     /// `None` if not even the first part of the name is known.
     async fn input(self: &Arc<Self>, input: &Input) -> Result<Option<Arc<dyn TableProvider>>> {
-        let path: Vec<_> = input.path.iter().map(|(text, quoted)| Name { text: text.into(), quoted: *quoted }).collect();
+        let path: Vec<_> =
+            input.path.iter().map(|(text, quoted)| Name { text: text.into(), quoted: *quoted }).collect();
         let table = async { self.table_at(self.address(&path).await?, &[]).await }.await;
         match (table, path.len()) {
             (Err(error), 1) if error.code == Code::UnknownTable => Ok(None),
@@ -79,12 +88,21 @@ impl Session {
         let name = &input.path[0].0;
         let error = Exception::Name.error(format!("the name {name} is not defined")).at(input.offset);
         let hint = match name.as_str() {
-            "true" | "false" | "null" | "none" | "NULL" => return context.convert(error.with_hint("write True, False or None")),
+            "true" | "false" | "null" | "none" | "NULL" => {
+                return context.convert(error.with_hint("write True, False or None"));
+            }
             _ => "it is no variable, parameter, connection or stored table",
         };
         let connections = self.services.connectors.connections().await.unwrap_or_default();
         let stored = self.visible_objects().await.unwrap_or_default();
-        let others = connections.into_iter().map(|connection| connection.name).chain(stored.into_iter().map(|object| object.name.name));
-        context.convert(error.with_hint(hint).suggest(name, input.neighbours.iter().cloned().chain(others.map(Str::from))))
+        let others = connections
+            .into_iter()
+            .map(|connection| connection.name)
+            .chain(stored.into_iter().map(|object| object.name.name));
+        context.convert(
+            error
+                .with_hint(hint)
+                .suggest(name, input.neighbours.iter().cloned().chain(others.map(Str::from))),
+        )
     }
 }

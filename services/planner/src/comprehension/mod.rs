@@ -63,7 +63,8 @@ impl Session {
         let (plan, schema, evaluated) = if unbound.is_empty() {
             let lowering = context.clone();
             let lower = move || lower::lower(program, tables, lowering);
-            let lower::Output { plan, label, evaluated, hinted } = weir_core::runtime::run_blocking(lower).await?;
+            let lower::Output { plan, label, evaluated, hinted } =
+                weir_core::runtime::run_blocking(lower).await?;
             self.joins_as_written.store(hinted, Ordering::Relaxed);
             let schema = label(self.analyze(plan.clone())?.schema().as_arrow());
             (plan, schema, evaluated)
@@ -72,7 +73,9 @@ impl Session {
             (LogicalPlan::default(), Schema::empty().into(), Vec::new())
         };
         let planned = Planned::Comprehension(Box::new(Lowered { plan, schema, evaluated, running }));
-        let planned = explain.into_iter().fold(planned, |query, analyze| Planned::Explain { query: query.into(), analyze });
+        let planned = explain
+            .into_iter()
+            .fold(planned, |query, analyze| Planned::Explain { query: query.into(), analyze });
         Ok(Statement { planned, parameters, all_bound: unbound.is_empty() })
     }
 

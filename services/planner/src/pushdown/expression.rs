@@ -283,7 +283,9 @@ impl Writer<'_> {
                 let (wide, left) = (if self.dialect == Postgres { "::int8" } else { "" }, self.value(left)?);
                 let right = format!("NULLIF({}, 0)", self.value(right)?);
                 let rest = format!("({left}{wide} % {right})");
-                let wraps = |by| format!("CASE WHEN {rest} <> 0 AND ({left} < 0) <> ({right} < 0) THEN {by} ELSE 0 END");
+                let wraps = |by| {
+                    format!("CASE WHEN {rest} <> 0 AND ({left} < 0) <> ({right} < 0) THEN {by} ELSE 0 END")
+                };
                 Ok(match (name, self.dialect) {
                     ("floor_modulo", _) => format!("({rest} + {})", wraps(right.as_str())),
                     (_, MySql) => format!("({left} DIV {right} - {})", wraps("1")),

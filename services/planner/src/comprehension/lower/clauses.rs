@@ -26,12 +26,14 @@ impl Lowering {
             }
             if self.attempt(|this| this.clause(&clause, &mut pending))?.is_none() {
                 // The evaluator makes a table's windows one at a time only if it also has the rest of the query.
-                let is_first_window = matches!(clause.kind, ClauseKind::Window(_)) && self.stream.parts.is_empty();
+                let is_first_window =
+                    matches!(clause.kind, ClauseKind::Window(_)) && self.stream.parts.is_empty();
                 require(clause.is_row_wise() && !is_first_window)?;
                 self.evaluate_clauses(clause, &mut pending)?;
             }
         }
-        let (mut shapes, mut faults) = self.for_each_row(|this| result.iter().map(|expr| this.value(expr)).collect::<Lower<Vec<_>>>())?;
+        let (mut shapes, mut faults) =
+            self.for_each_row(|this| result.iter().map(|expr| this.value(expr)).collect::<Lower<Vec<_>>>())?;
         if query.form == Form::Set {
             shapes = self.group_by(&shapes, result[0].offset)?.1;
             faults = self.stream.faults.clone();
@@ -42,7 +44,9 @@ impl Lowering {
 
     /// A name for a lambda, or for a query that is the same in every row, stands for its text.
     fn inline(&mut self, clause: &Clause, later: &mut Pending, result: &mut [ast::Expr]) -> Lower<bool> {
-        let (ClauseKind::Let(Target::Variable(slot)), [value]) = (&clause.kind, &clause.args[..]) else { return Ok(false) };
+        let (ClauseKind::Let(Target::Variable(slot)), [value]) = (&clause.kind, &clause.args[..]) else {
+            return Ok(false);
+        };
         let becomes_list = |clause: &Clause| matches!(&clause.kind, ClauseKind::Group { carried, .. } if carried.contains(slot));
         let is_shared = self.is_relation(value) && self.owners_of(value).is_empty();
         if !(is_shared || matches!(value.op, Op::Lambda(_))) || later.iter().any(becomes_list) {
@@ -70,7 +74,10 @@ impl Lowering {
                 if self.attempt(|this| this.bind(target, item.clone(), &faults))?.is_none() {
                     let slot = self.new_slot("item");
                     self.variables.insert(slot, (item, faults));
-                    pending.push_front(Clause::new(ClauseKind::Let(target.clone()), vec![ast::Expr::variable(slot, source.offset)]));
+                    pending.push_front(Clause::new(
+                        ClauseKind::Let(target.clone()),
+                        vec![ast::Expr::variable(slot, source.offset)],
+                    ));
                 }
                 Ok(())
             }
@@ -101,7 +108,9 @@ impl Lowering {
         match target {
             Target::Variable(slot) => self.assign(*slot, shape, faults.clone()),
             Target::Unpack { targets, rest, .. } => {
-                let fits = |record: &super::shape::Record| rest.is_none() && !record.is_dict && record.present.is_none();
+                let fits = |record: &super::shape::Record| {
+                    rest.is_none() && !record.is_dict && record.present.is_none()
+                };
                 let record = shape.as_record().filter(fits).or_unsupported()?;
                 require(record.fields.len() == targets.len())?;
                 for (target, field) in targets.iter().zip(record.fields.iter()) {
@@ -130,10 +139,12 @@ impl Lowering {
     fn order(&mut self, keys: &[ast::Expr], descending: &[bool]) -> Lower<()> {
         let mut order = Vec::new();
         for (key, descending) in keys.iter().zip(descending) {
-            let (columns, _) = self.for_each_row(|this| match this.attempt(|this| this.value(key).and_then(|shape| this.sort_keys(&shape, key)))? {
-                Some(columns) => Ok(columns),
-                None if this.context.has_sql_nulls() => Ok(vec![this.evaluate(key, Layout::SortKey)?]),
-                None => Err(super::Stop::Unsupported),
+            let (columns, _) = self.for_each_row(|this| {
+                match this.attempt(|this| this.value(key).and_then(|shape| this.sort_keys(&shape, key)))? {
+                    Some(columns) => Ok(columns),
+                    None if this.context.has_sql_nulls() => Ok(vec![this.evaluate(key, Layout::SortKey)?]),
+                    None => Err(super::Stop::Unsupported),
+                }
             })?;
             order.extend(columns.into_iter().map(|column| column.expr.sort(!descending, *descending)));
         }
@@ -148,13 +159,21 @@ impl Lowering {
     fn sort_keys(&mut self, shape: &Shape, source: &ast::Expr) -> Lower<Vec<Column>> {
         match (shape, shape.as_record()) {
             (Shape::Constant(value), _) => require(!value.is_none()).map(|()| Vec::new()),
-            (_, Some(record)) if !record.is_dict && record.present.is_none() => {
-                Ok(record.fields.iter().map(|field| self.sort_keys(field, source)).collect::<Lower<Vec<_>>>()?.concat())
+            (_, Some(record)) if !record.is_dict && record.present.is_none() => Ok(record
+                .fields
+                .iter()
+                .map(|field| self.sort_keys(field, source))
+                .collect::<Lower<Vec<_>>>()?
+                .concat()),
+            (Shape::Column(column), _) if column.is_ordered() && self.context.has_sql_nulls() => {
+                Ok(vec![column.clone()])
             }
-            (Shape::Column(column), _) if column.is_ordered() && self.context.has_sql_nulls() => Ok(vec![column.clone()]),
-            (Shape::Column(column), _) if column.is_ordered() => {
-                Ok(vec![self.present(column.clone(), source, Exception::Type, "ordering does not apply to")?])
-            }
+            (Shape::Column(column), _) if column.is_ordered() => Ok(vec![self.present(
+                column.clone(),
+                source,
+                Exception::Type,
+                "ordering does not apply to",
+            )?]),
             _ => Err(super::Stop::Unsupported),
         }
     }

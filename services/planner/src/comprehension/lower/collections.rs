@@ -46,7 +46,15 @@ enum Tie {
 
 impl Many {
     pub(super) fn of(site: Rc<Site>, item: Shape) -> Self {
-        Self { site, item, condition: None, faults: Faults::default(), is_set: false, distinct: false, tie: Tie::Own }
+        Self {
+            site,
+            item,
+            condition: None,
+            faults: Faults::default(),
+            is_set: false,
+            distinct: false,
+            tie: Tie::Own,
+        }
     }
 
     /// Stands for the columns that its aggregates will be.
@@ -63,7 +71,10 @@ impl Many {
     }
 
     fn only(&self, condition: Expr) -> Self {
-        Self { condition: Some(self.condition.iter().cloned().fold(condition, |new, old| old.and(new))), ..self.clone() }
+        Self {
+            condition: Some(self.condition.iter().cloned().fold(condition, |new, old| old.and(new))),
+            ..self.clone()
+        }
     }
 
     fn call(&self, aggregate: Expr) -> Lower<Expr> {
@@ -78,7 +89,8 @@ impl Many {
     /// NULL where there is no item.
     fn measure(&self, measure: Measure, values: Expr) -> Lower<Expr> {
         if self.is_window() {
-            let values = self.condition.iter().fold(values, |values, condition| case(condition.clone(), values, None));
+            let values =
+                self.condition.iter().fold(values, |values, condition| case(condition.clone(), values, None));
             return Ok(self.site.add(Some(Call::Measure(measure)), values));
         }
         self.call(match measure {
@@ -105,7 +117,9 @@ fn or_zero(number: Expr) -> Expr {
 impl Lowering {
     /// Whether it reads rows that a list could be made from.
     pub(super) fn reads_many(&self, expr: &ast::Expr) -> bool {
-        let is_many = |node: &ast::Expr| matches!(node.as_variable().and_then(|slot| self.variables.get(&slot)), Some((Shape::Many(_), _)));
+        let is_many = |node: &ast::Expr| {
+            matches!(node.as_variable().and_then(|slot| self.variables.get(&slot)), Some((Shape::Many(_), _)))
+        };
         self.is_relational(expr) || expr.any(&is_many)
     }
 
@@ -145,21 +159,41 @@ impl Lowering {
     pub(super) fn derived(&mut self, expr: &ast::Expr) -> Lower<Many> {
         if let Some((function @ ("list" | "set"), [items])) = expr.as_call() {
             let many = self.many(items)?;
-            return require(!many.distinct).map(|()| Many { is_set: function == "set", distinct: function == "set", ..Many::clone(&many) });
+            return require(!many.distinct).map(|()| Many {
+                is_set: function == "set",
+                distinct: function == "set",
+                ..Many::clone(&many)
+            });
         }
         if let Some(("zip", lists @ [_, ..])) = expr.as_call() {
             let lists = lists.iter().map(|list| self.many(list)).collect::<Lower<Vec<_>>>()?;
-            require(lists.iter().all(|list| Rc::ptr_eq(&list.site, &lists[0].site) && list.condition.is_none() && list.faults.is_empty() && !list.distinct))?;
+            require(lists.iter().all(|list| {
+                Rc::ptr_eq(&list.site, &lists[0].site)
+                    && list.condition.is_none()
+                    && list.faults.is_empty()
+                    && !list.distinct
+            }))?;
             let fields = lists.iter().map(|list| list.item.clone()).collect();
-            return Ok(Many { item: Shape::Record(Record { fields, names: None, is_dict: false, present: None }), is_set: false, ..Many::clone(&lists[0]) });
+            return Ok(Many {
+                item: Shape::Record(Record { fields, names: None, is_dict: false, present: None }),
+                is_set: false,
+                ..Many::clone(&lists[0])
+            });
         }
         let (Op::Query(query), [result]) = (&expr.op, &expr.args[..]) else { return Err(Stop::Unsupported) };
-        let (ClauseKind::For(target), source) = (&query.clauses[0].kind, &query.clauses[0].args[0]) else { return Err(Stop::Unsupported) };
+        let (ClauseKind::For(target), source) = (&query.clauses[0].kind, &query.clauses[0].args[0]) else {
+            return Err(Stop::Unsupported);
+        };
         require(!self.is_relational(source))?;
         let mut many = Many::clone(&*self.many(source)?);
         require(!many.distinct)?;
         // A window's own variables are columns of its rows too, where they would mean each item's.
-        let uses_others = |inner: &ast::Expr| inner.free().difference(&expr.bound()).any(|slot| !self.is_constant(&ast::Expr::variable(*slot, 0)));
+        let uses_others = |inner: &ast::Expr| {
+            inner
+                .free()
+                .difference(&expr.bound())
+                .any(|slot| !self.is_constant(&ast::Expr::variable(*slot, 0)))
+        };
         require(!(many.is_window() && expr.children().skip(1).any(uses_others)))?;
         self.bind(target, many.item.clone(), &many.faults.clone())?;
         for clause in &query.clauses[1..] {
@@ -187,15 +221,24 @@ impl Lowering {
         let (summary, later) = self.catching(summary)?;
         let mut faults = if let Tie::Shared(faults) = &many.tie { faults.clone() } else { Faults::default() };
         if let Some(number) = many.faults.number() {
-            faults.add(Faults::numbered(Many { condition: None, ..many.clone() }.measure(Measure::Min, number)?));
+            faults.add(Faults::numbered(
+                Many { condition: None, ..many.clone() }.measure(Measure::Min, number)?,
+            ));
         }
         faults.add(later);
         if !matches!(many.tie, Tie::Shared(_)) {
             self.faults.add(faults);
             return Ok(summary);
         }
-        let subquery = |expr: Expr| many.site.part().select(vec![expr.alias("value")], Vec::new()).map(|plan| scalar_subquery(plan.into()));
-        let Some(number) = faults.number() else { return Ok(Column { expr: subquery(summary.expr)?, ..summary }) };
+        let subquery = |expr: Expr| {
+            many.site
+                .part()
+                .select(vec![expr.alias("value")], Vec::new())
+                .map(|plan| scalar_subquery(plan.into()))
+        };
+        let Some(number) = faults.number() else {
+            return Ok(Column { expr: subquery(summary.expr)?, ..summary });
+        };
         let outcome = subquery(named_struct(vec![lit("value"), summary.expr, lit("fault"), number]))?;
         self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
         Ok(Column { expr: Function::Value.call(vec![outcome]), ..summary })
@@ -203,7 +246,9 @@ impl Lowering {
 
     /// The item as one column, in the site's rows.
     fn item_of(&mut self, many: &Rc<Many>) -> Lower<(Many, Column)> {
-        let (item, faults) = self.within(many, |this| this.pack(&many.item).map(|item| Column { nullable: this.is_nullable(&item), ..item }))?;
+        let (item, faults) = self.within(many, |this| {
+            this.pack(&many.item).map(|item| Column { nullable: this.is_nullable(&item), ..item })
+        })?;
         let mut many = Many::clone(many);
         many.faults.add(faults);
         Ok((many, item))
@@ -217,9 +262,16 @@ impl Lowering {
                 require(many.condition.is_none()).map(|()| many.site.add(Some(Call::Items), item.expr))?
             } else {
                 let order = many.site.rows.borrow().order.clone();
-                many.call(if order.is_empty() { array_agg(item.expr) } else { array_agg(item.expr).order_by(order).build()? })?
+                many.call(if order.is_empty() {
+                    array_agg(item.expr)
+                } else {
+                    array_agg(item.expr).order_by(order).build()?
+                })?
             };
-            Ok(Column::new(if many.may_be_empty() { Function::OrEmpty.call(vec![list]) } else { list }, known.clone()))
+            Ok(Column::new(
+                if many.may_be_empty() { Function::OrEmpty.call(vec![list]) } else { list },
+                known.clone(),
+            ))
         })?;
         if !many.distinct {
             return Ok(list);
@@ -239,7 +291,8 @@ impl Lowering {
             }
             "any" | "all" => {
                 let item = self.named("item", many.item.clone(), offset);
-                let decides = if function == "any" { item } else { ast::Expr::new(Op::Not, vec![item], offset) };
+                let decides =
+                    if function == "any" { item } else { ast::Expr::new(Op::Not, vec![item], offset) };
                 let found = self.exists(&many, &decides)?;
                 Ok(if function == "any" { found } else { Column::new(!found.expr, Type::Bool) })
             }
@@ -255,14 +308,18 @@ impl Lowering {
         let (test, faults) = self.within(many, |this| this.test(condition))?;
         let mut matching = many.only(test.expr);
         matching.faults.add(faults);
-        let (found, faults) = self.catching(|this| this.summarise(&matching, |_| Ok(Column::new(matching.count()?.gt(lit(0i64)), Type::Bool))))?;
+        let (found, faults) = self.catching(|this| {
+            this.summarise(&matching, |_| Ok(Column::new(matching.count()?.gt(lit(0i64)), Type::Bool)))
+        })?;
         self.faults.add(faults.only_if(&!found.expr.clone()));
         Ok(found)
     }
 
     /// `item in list`. For a query, that is a join on the item.
     pub(super) fn is_among(&mut self, item: &ast::Expr, list: &ast::Expr) -> Lower<Column> {
-        let equals = |candidate| ast::Expr::new(Op::Compare(vec![Comparison::Equal]), vec![candidate, item.clone()], item.offset);
+        let equals = |candidate| {
+            ast::Expr::new(Op::Compare(vec![Comparison::Equal]), vec![candidate, item.clone()], item.offset)
+        };
         if !self.is_relation(list) {
             let many = self.many(list)?;
             require(!many.is_window() || self.is_constant(item))?;
@@ -279,28 +336,48 @@ impl Lowering {
 
     fn reduce(&mut self, function: &str, many: &Many, item: Column, offset: usize) -> Lower<Column> {
         if item.nullable && function != "len" && !self.context.has_sql_nulls() {
-            let error = Exception::Type.error(format!("{function} does not apply to a list that holds None")).at(offset);
+            let error = Exception::Type
+                .error(format!("{function} does not apply to a list that holds None"))
+                .at(offset);
             self.raise_if(many.only(item.expr.clone().is_null()).count()?.gt(lit(0i64)), error);
         }
         let nothing = Exception::Value.error(format!("{function} has no items to go by")).at(offset);
-        let narrow = !many.is_window() || matches!(item.known, Type::Int | Type::Float | Type::Bool | Type::Decimal(..20));
-        let number = if item.known == Type::Bool { Column { expr: cast(item.expr.clone(), DataType::Int64), known: Type::Int, ..item } } else { item.clone() };
+        let narrow = !many.is_window()
+            || matches!(item.known, Type::Int | Type::Float | Type::Bool | Type::Decimal(..20));
+        let number = if item.known == Type::Bool {
+            Column { expr: cast(item.expr.clone(), DataType::Int64), known: Type::Int, ..item }
+        } else {
+            item.clone()
+        };
         let (measure, best) = match function {
             "len" => {
                 require(item.is_ordered())?;
-                let none = item.nullable.then(|| many.only(item.expr.clone().is_null()).count()).transpose()?;
+                let none =
+                    item.nullable.then(|| many.only(item.expr.clone().is_null()).count()).transpose()?;
                 let distinct = or_zero(many.call(count_distinct(item.expr))?);
-                return Ok(Column::new(none.into_iter().fold(distinct, |count, none| count + cast(none.gt(lit(0i64)), DataType::Int64)), Type::Int));
+                return Ok(Column::new(
+                    none.into_iter()
+                        .fold(distinct, |count, none| count + cast(none.gt(lit(0i64)), DataType::Int64)),
+                    Type::Int,
+                ));
             }
             "statistics.mean" | "statistics.fmean" => {
                 require(number.known.is_number() && narrow && !many.distinct)?;
-                let count = if item.nullable { many.only(item.expr.is_not_null()) } else { many.clone() }.count()?;
+                let count =
+                    if item.nullable { many.only(item.expr.is_not_null()) } else { many.clone() }.count()?;
                 if item.nullable || many.may_be_empty() {
                     self.raise_if(count.clone().eq(lit(0i64)), nothing);
                 }
                 // An empty sum is NULL, so nothing is divided by zero.
-                let wide = if number.known == Type::Int { cast(number.expr, DataType::Decimal128(20, 0)) } else { number.expr };
-                return Ok(Column::new(Checked::call(Operator::Divide, many.measure(Measure::Sum, wide)?, count), Type::Float));
+                let wide = if number.known == Type::Int {
+                    cast(number.expr, DataType::Decimal128(20, 0))
+                } else {
+                    number.expr
+                };
+                return Ok(Column::new(
+                    Checked::call(Operator::Divide, many.measure(Measure::Sum, wide)?, count),
+                    Type::Float,
+                ));
             }
             "sum" => require(!many.distinct && !self.trying).map(|()| (Measure::Sum, None))?,
             "min" => (Measure::Min, Some(Ordering::Less)),
@@ -309,11 +386,19 @@ impl Lowering {
         };
         let item = if measure == Measure::Sum { number } else { item };
         let result = if item.is_packed() {
-            let outcome = many.call(Fold::function(best, offset, self.context.clone()).call(vec![item.expr]))?;
+            let outcome =
+                many.call(Fold::function(best, offset, self.context.clone()).call(vec![item.expr]))?;
             self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
             Function::Value.call(vec![outcome])
         } else {
-            require(narrow && if measure == Measure::Sum || many.is_window() { item.known.is_number() } else { item.is_ordered() })?;
+            require(
+                narrow
+                    && if measure == Measure::Sum || many.is_window() {
+                        item.known.is_number()
+                    } else {
+                        item.is_ordered()
+                    },
+            )?;
             many.measure(measure, item.expr)?
         };
         let is_empty = if item.nullable { many.count()?.eq(lit(0i64)) } else { result.clone().is_null() };
@@ -332,6 +417,11 @@ impl Lowering {
     pub(super) fn last_of(&mut self, many: Many) -> Lower<Column> {
         let (many, item) = self.item_of(&many.into())?;
         let order = many.site.rows.borrow().order.clone();
-        self.summarise(&many, |_| Ok(Column { expr: many.call(datafusion::functions_aggregate::expr_fn::last_value(item.expr, order))?, ..item }))
+        self.summarise(&many, |_| {
+            Ok(Column {
+                expr: many.call(datafusion::functions_aggregate::expr_fn::last_value(item.expr, order))?,
+                ..item
+            })
+        })
     }
 }

@@ -47,7 +47,9 @@ pub(super) fn negated(condition: Expr) -> Expr {
 
 /// A LIKE pattern that matches `text` itself between `before` and `after`.
 pub(super) fn like(column: Expr, before: &str, text: &str, after: &str) -> Expr {
-    column.like(lit([before, &text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"), after].concat()))
+    column.like(lit(
+        [before, &text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"), after].concat()
+    ))
 }
 
 impl Column {
@@ -58,21 +60,29 @@ impl Column {
 
     pub(super) fn compares_with(&self, other: &Self) -> bool {
         let both = |is: fn(&Type) -> bool| is(&self.known) && is(&other.known);
-        (self.is_ordered() && self.known == other.known) || both(Type::is_number) || both(|known| matches!(known, Type::Date | Type::DateTime(_)))
+        (self.is_ordered() && self.known == other.known)
+            || both(Type::is_number)
+            || both(|known| matches!(known, Type::Date | Type::DateTime(_)))
     }
 
     /// A constant in the form that compares with this column exactly, and that its source can use an index for.
     fn counterpart(&self, value: &Value) -> Lower<Self> {
         let exact = match (&self.known, value) {
-            (Type::Int | Type::Decimal(_), Value::Float(number)) => {
-                value.whole().map(Value::Int).or_else(|| Decimal::of_float(*number).filter(|exact| exact.scale() < 18).map(Value::from))
-            }
-            (Type::Float, _) => value.as_float().map(Value::Float).filter(|float| float == value && value.as_float().is_some_and(f64::is_finite)),
+            (Type::Int | Type::Decimal(_), Value::Float(number)) => value
+                .whole()
+                .map(Value::Int)
+                .or_else(|| Decimal::of_float(*number).filter(|exact| exact.scale() < 18).map(Value::from)),
+            (Type::Float, _) => value
+                .as_float()
+                .map(Value::Float)
+                .filter(|float| float == value && value.as_float().is_some_and(f64::is_finite)),
             (Type::Date | Type::DateTime(_), Value::Str(text)) => parse_moment(text),
             _ => Some(value.clone()),
         };
         let exact = match (&self.known, exact.or_unsupported()?) {
-            (Type::DateTime(utc), moment) if let Some(moment) = moment.as_moment() => Value::DateTime(moment, *utc),
+            (Type::DateTime(utc), moment) if let Some(moment) = moment.as_moment() => {
+                Value::DateTime(moment, *utc)
+            }
             (_, other) => other,
         };
         Self::constant(&exact).and_then(|constant| require(self.compares_with(&constant)).map(|()| constant))
@@ -80,7 +90,11 @@ impl Column {
 
     /// The engine holds NaN equal to itself and above all else, and Python holds every comparison with it false.
     fn unless_nan(&self, test: Expr) -> Expr {
-        if self.known == Type::Float && self.expr.as_literal().is_none() { test.and(!isnan(self.expr.clone())) } else { test }
+        if self.known == Type::Float && self.expr.as_literal().is_none() {
+            test.and(!isnan(self.expr.clone()))
+        } else {
+            test
+        }
     }
 }
 
@@ -88,7 +102,9 @@ impl Lowering {
     pub(super) fn test(&mut self, expr: &ast::Expr) -> Lower<Test> {
         match self.attempt(|this| this.native_test(expr))? {
             Some(test) => Ok(test),
-            None => Ok(Test::new(self.evaluate(&ast::Expr::call("bool", vec![expr.clone()], expr.offset), Layout::Plan)?.expr)),
+            None => Ok(Test::new(
+                self.evaluate(&ast::Expr::call("bool", vec![expr.clone()], expr.offset), Layout::Plan)?.expr,
+            )),
         }
     }
 
@@ -97,16 +113,27 @@ impl Lowering {
         let test = match (&expr.op, &expr.args[..]) {
             _ if self.is_constant(expr) => self.native(expr).and_then(|value| self.truth(&value))?,
             (Op::Not, [operand]) => self.native_test(operand)?.not(),
-            (Op::And | Op::Or, operands) => self.in_turn(matches!(expr.op, Op::And), operands, Self::native_test)?,
+            (Op::And | Op::Or, operands) => {
+                self.in_turn(matches!(expr.op, Op::And), operands, Self::native_test)?
+            }
             (Op::Compare(tests), operands) => {
-                self.in_turn(true, tests.iter().zip(operands.windows(2)), |this, (test, pair)| this.compare(&pair[0], *test, &pair[1]))?
+                self.in_turn(true, tests.iter().zip(operands.windows(2)), |this, (test, pair)| {
+                    this.compare(&pair[0], *test, &pair[1])
+                })?
             }
             _ => match expr.as_call() {
                 Some(("hint", _)) => Test::new(lit(true)),
                 Some(("bool", [operand])) => self.native_test(operand)?,
                 Some(("re.search", [pattern, text])) => {
-                    let pattern = pattern.as_text().filter(|pattern| compile_pattern(pattern).is_ok()).or_unsupported()?;
-                    Test::new(regexp_like(self.text_operand(text, Exception::Type, "re.search does not apply to")?, lit(pattern.as_str()), None))
+                    let pattern = pattern
+                        .as_text()
+                        .filter(|pattern| compile_pattern(pattern).is_ok())
+                        .or_unsupported()?;
+                    Test::new(regexp_like(
+                        self.text_operand(text, Exception::Type, "re.search does not apply to")?,
+                        lit(pattern.as_str()),
+                        None,
+                    ))
                 }
                 _ => self.native(expr).and_then(|value| self.truth(&value))?,
             },
@@ -115,7 +142,12 @@ impl Lowering {
     }
 
     /// `and` or `or`, where each operand is evaluated only if those before it leave the answer open.
-    fn in_turn<T>(&mut self, all: bool, operands: impl IntoIterator<Item = T>, lower: impl Fn(&mut Self, T) -> Lower<Test>) -> Lower<Test> {
+    fn in_turn<T>(
+        &mut self,
+        all: bool,
+        operands: impl IntoIterator<Item = T>,
+        lower: impl Fn(&mut Self, T) -> Lower<Test>,
+    ) -> Lower<Test> {
         let mut operands = operands.into_iter();
         let first = lower(self, operands.next().or_unsupported()?)?;
         operands.try_fold(first, |so_far, operand| {
@@ -142,8 +174,12 @@ impl Lowering {
             Type::Int | Type::Decimal(_) => expr.not_eq(lit(0i64)),
             Type::Float => expr.not_eq(lit(0.0)),
             Type::Str => expr.not_eq(lit("")),
-            Type::List(_) | Type::Set(_) => return Ok(Test { expr: array_length(expr).gt(lit(0u64)), nullable: true }),
-            Type::Date | Type::DateTime(_) | Type::Time | Type::Tuple(..) | Type::Dict(..) => return Ok(Test::new(expr.is_not_null())),
+            Type::List(_) | Type::Set(_) => {
+                return Ok(Test { expr: array_length(expr).gt(lit(0u64)), nullable: true });
+            }
+            Type::Date | Type::DateTime(_) | Type::Time | Type::Tuple(..) | Type::Dict(..) => {
+                return Ok(Test::new(expr.is_not_null()));
+            }
             _ => return Err(Stop::Unsupported),
         };
         Ok(Test { expr, nullable })
@@ -154,7 +190,9 @@ impl Lowering {
             Shape::Constant(value) => lit(value.is_none()),
             Shape::Record(record) => record.present.clone().map_or(lit(false), negated),
             // The text `null` is None too.
-            Shape::Column(column) if column.known == Type::Json => column.expr.clone().is_null().or(column.expr.clone().eq(lit("null"))),
+            Shape::Column(column) if column.known == Type::Json => {
+                column.expr.clone().is_null().or(column.expr.clone().eq(lit("null")))
+            }
             Shape::Column(column) if self.is_nullable(column) => column.expr.clone().is_null(),
             _ => lit(false),
         })
@@ -165,7 +203,9 @@ impl Lowering {
         let operator = match test {
             In => return self.contains(right, left),
             NotIn => return self.contains(right, left).map(Test::not),
-            Equal | Is | NotEqual | IsNot => return self.equal(left, right, matches!(test, Equal | Is), matches!(test, Is | IsNot)),
+            Equal | Is | NotEqual | IsNot => {
+                return self.equal(left, right, matches!(test, Equal | Is), matches!(test, Is | IsNot));
+            }
             Less => Operator::Lt,
             LessOrEqual => Operator::LtEq,
             Greater => Operator::Gt,
@@ -174,14 +214,19 @@ impl Lowering {
         let operands = (self.native(left)?, self.native(right)?);
         let (a, b) = self.comparable(operands)?;
         let user = format!("{} does not apply to", test.symbol());
-        let (a, b) = (self.present(a, left, Exception::Type, &user)?, self.present(b, right, Exception::Type, &user)?);
+        let (a, b) =
+            (self.present(a, left, Exception::Type, &user)?, self.present(b, right, Exception::Type, &user)?);
         Ok(Test::new(a.unless_nan(b.unless_nan(binary_expr(a.expr.clone(), operator, b.expr.clone())))))
     }
 
     fn comparable(&mut self, operands: (Shape, Shape)) -> Lower<(Column, Column)> {
         match operands {
-            (Shape::Column(left), Shape::Constant(right)) => left.counterpart(&right).map(|right| (left, right)),
-            (Shape::Constant(left), Shape::Column(right)) => right.counterpart(&left).map(|left| (left, right)),
+            (Shape::Column(left), Shape::Constant(right)) => {
+                left.counterpart(&right).map(|right| (left, right))
+            }
+            (Shape::Constant(left), Shape::Column(right)) => {
+                right.counterpart(&left).map(|left| (left, right))
+            }
             (Shape::Column(left), Shape::Column(right)) if left.compares_with(&right) => Ok((left, right)),
             _ => Err(Stop::Unsupported),
         }
@@ -193,10 +238,16 @@ impl Lowering {
                 let is_none = Test::new(self.is_none(&other)?);
                 return Ok(if wanted { is_none } else { is_none.not() });
             }
-            (a, b) if identical && (a.known() != Type::Bool || b.known() != Type::Bool) => return Err(Stop::Unsupported),
+            (a, b) if identical && (a.known() != Type::Bool || b.known() != Type::Bool) => {
+                return Err(Stop::Unsupported);
+            }
             operands => self.comparable(operands)?,
         };
-        let nullable: Vec<_> = [&a, &b].into_iter().filter(|side| self.is_nullable(side)).map(|side| side.expr.clone()).collect();
+        let nullable: Vec<_> = [&a, &b]
+            .into_iter()
+            .filter(|side| self.is_nullable(side))
+            .map(|side| side.expr.clone())
+            .collect();
         let mut same = a.expr.clone().eq(b.expr.clone());
         if a.expr.as_literal().is_none() && b.expr.as_literal().is_none() {
             same = a.unless_nan(same);
@@ -222,18 +273,32 @@ impl Lowering {
                 let text = self.present(text, whole, Exception::Type, "in does not apply to")?.expr;
                 Ok(Test::new(match wanted {
                     Shape::Constant(Value::Str(wanted)) => like(text, "%", &wanted, "%"),
-                    _ => strpos(text, self.text_operand(part, Exception::Type, "in does not apply to")?).gt(lit(0i64)),
+                    _ => strpos(text, self.text_operand(part, Exception::Type, "in does not apply to")?)
+                        .gt(lit(0i64)),
                 }))
             }
-            (Shape::Constant(Value::Range(range)), Shape::Column(item)) if range.step == 1 && item.known == Type::Int => {
-                let within = item.expr.clone().gt_eq(lit(range.start)).and(item.expr.clone().lt(lit(range.stop)));
+            (Shape::Constant(Value::Range(range)), Shape::Column(item))
+                if range.step == 1 && item.known == Type::Int =>
+            {
+                let within =
+                    item.expr.clone().gt_eq(lit(range.start)).and(item.expr.clone().lt(lit(range.stop)));
                 Ok(Test { expr: within, nullable: self.is_nullable(&item) })
             }
-            (Shape::Constant(items @ (Value::List(_) | Value::Tuple(..) | Value::Set(_) | Value::Dict(_))), Shape::Column(item)) => {
-                let (nones, items): (Vec<_>, Vec<_>) = items.items().ok().or_unsupported()?.partition(Value::is_none);
-                let items = items.iter().map(|value| item.counterpart(value).map(|constant| constant.expr)).collect::<Lower<Vec<_>>>()?;
+            (
+                Shape::Constant(items @ (Value::List(_) | Value::Tuple(..) | Value::Set(_) | Value::Dict(_))),
+                Shape::Column(item),
+            ) => {
+                let (nones, items): (Vec<_>, Vec<_>) =
+                    items.items().ok().or_unsupported()?.partition(Value::is_none);
+                let items = items
+                    .iter()
+                    .map(|value| item.counterpart(value).map(|constant| constant.expr))
+                    .collect::<Lower<Vec<_>>>()?;
                 require(item.is_ordered())?;
-                let listed = Test { expr: if items.is_empty() { lit(false) } else { item.expr.clone().in_list(items, false) }, nullable: self.is_nullable(&item) };
+                let listed = Test {
+                    expr: if items.is_empty() { lit(false) } else { item.expr.clone().in_list(items, false) },
+                    nullable: self.is_nullable(&item),
+                };
                 Ok(if nones.is_empty() { listed } else { Test::new(listed.expr.or(item.expr.is_null())) })
             }
             _ => Err(Stop::Unsupported),

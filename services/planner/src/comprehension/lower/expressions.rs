@@ -1,7 +1,9 @@
 //! The expressions that the engine computes exactly as Python does.
 
 use arrow::datatypes::DataType;
-use datafusion::functions::expr_fn::{abs, character_length, date_part, lower, nullif, strpos, substr, substring, upper};
+use datafusion::functions::expr_fn::{
+    abs, character_length, date_part, lower, nullif, strpos, substr, substring, upper,
+};
 use datafusion::functions_nested::expr_fn::array_length;
 use datafusion::logical_expr::{self as sql, Expr, binary_expr, cast, lit};
 use weir_comprehension::syntax::{self as ast, Op, Operator};
@@ -25,7 +27,11 @@ impl Column {
 
     pub(super) fn zero(known: &Type) -> Option<Expr> {
         let zero = crate::comprehension::runtime::encode(&[Value::Int(0)], known, Layout::Plan).ok()?;
-        if known.is_number() { Some(lit(0i64)) } else { datafusion::common::ScalarValue::try_from_array(&zero, 0).ok().map(lit) }
+        if known.is_number() {
+            Some(lit(0i64))
+        } else {
+            datafusion::common::ScalarValue::try_from_array(&zero, 0).ok().map(lit)
+        }
     }
 
     fn as_float(&self) -> Expr {
@@ -36,7 +42,9 @@ impl Column {
 impl Lowering {
     pub(super) fn value(&mut self, expr: &ast::Expr) -> Lower<Shape> {
         let is_record = matches!(expr.op, Op::Tuple { .. } | Op::Dict) && !self.is_constant(expr);
-        match self.attempt(|this| if is_record { this.record(expr, Self::value) } else { this.native(expr) })? {
+        match self
+            .attempt(|this| if is_record { this.record(expr, Self::value) } else { this.native(expr) })?
+        {
             Some(shape) => Ok(shape),
             None => self.evaluate(expr, Layout::Plan).map(Shape::Column),
         }
@@ -44,7 +52,8 @@ impl Lowering {
 
     /// Without the evaluator, except in nested queries.
     pub(super) fn native(&mut self, expr: &ast::Expr) -> Lower<Shape> {
-        if let Some((shape, faults)) = expr.as_variable().and_then(|slot| self.variables.get(&slot)).cloned() {
+        if let Some((shape, faults)) = expr.as_variable().and_then(|slot| self.variables.get(&slot)).cloned()
+        {
             self.faults.add(faults);
             return Ok(shape);
         }
@@ -55,7 +64,9 @@ impl Lowering {
             self.step(1)?;
         }
         let shape = match (&expr.op, &expr.args[..]) {
-            (Op::Query(_), _) if let Some(many) = self.attempt(|this| this.derived(expr))? => Shape::Many(many.into()),
+            (Op::Query(_), _) if let Some(many) = self.attempt(|this| this.derived(expr))? => {
+                Shape::Many(many.into())
+            }
             _ if self.is_relation(expr) => {
                 let mut many = self.nested(|this| this.relation(expr))?;
                 many.is_set = matches!(&expr.op, Op::Query(query) if query.form == ast::Form::Set);
@@ -81,19 +92,34 @@ impl Lowering {
                 let handler = self.guarded(&failed, |this| this.native(handler))?;
                 self.choose(failed, &handler, &body)?
             }
-            (Op::Binary(operator), [left, right]) => self.arithmetic(*operator, left, right, expr.offset)?.into(),
+            (Op::Binary(operator), [left, right]) => {
+                self.arithmetic(*operator, left, right, expr.offset)?.into()
+            }
             (Op::Negate, [number]) => {
                 let number = self.operand(number, "- does not apply to")?;
                 require(number.known.is_number() && !self.trying)?;
                 let is_integer = number.known == Type::Int;
-                Column { expr: if is_integer { Checked::call(sql::Operator::Minus, lit(0i64), number.expr) } else { -number.expr }, ..number }.into()
+                Column {
+                    expr: if is_integer {
+                        Checked::call(sql::Operator::Minus, lit(0i64), number.expr)
+                    } else {
+                        -number.expr
+                    },
+                    ..number
+                }
+                .into()
             }
             (Op::Slice, [text, bounds @ ..]) => self.substring(text, bounds)?.into(),
-            (Op::Method { name, keywords, .. }, [owner, args @ ..]) if keywords.is_empty() => self.method(owner, name, args)?,
+            (Op::Method { name, keywords, .. }, [owner, args @ ..]) if keywords.is_empty() => {
+                self.method(owner, name, args)?
+            }
             _ => self.call(expr)?,
         };
         let is_small = |expr: &Expr| size_of(expr) <= MAX_SIZE;
-        require(self.faults.conditions().all(is_small) && if let Shape::Column(column) = &shape { is_small(&column.expr) } else { true })?;
+        require(
+            self.faults.conditions().all(is_small)
+                && if let Shape::Column(column) = &shape { is_small(&column.expr) } else { true },
+        )?;
         Ok(shape)
     }
 
@@ -123,26 +149,50 @@ impl Lowering {
         let (shape, is_attribute) = (self.native(owner)?, matches!(access.op, Op::Attribute(_)));
         let Some(record) = shape.as_record() else {
             // A zone of its own would give an instant other parts than UTC does.
-            let (Shape::Column(moment), Value::Str(part), true) = (shape, key, is_attribute) else { return Err(Stop::Unsupported) };
-            require(matches!((&moment.known, part.as_str()), (Type::Date | Type::DateTime(false), "year" | "month" | "day") | (Type::DateTime(false), "hour" | "minute")))?;
-            let moment = self.present(moment, owner, Exception::Attribute, &format!("there is no {part} in"))?;
+            let (Shape::Column(moment), Value::Str(part), true) = (shape, key, is_attribute) else {
+                return Err(Stop::Unsupported);
+            };
+            require(matches!(
+                (&moment.known, part.as_str()),
+                (Type::Date | Type::DateTime(false), "year" | "month" | "day")
+                    | (Type::DateTime(false), "hour" | "minute")
+            ))?;
+            let moment =
+                self.present(moment, owner, Exception::Attribute, &format!("there is no {part} in"))?;
             return Ok(Column::new(date_part(lit(part.as_str()), moment.expr), Type::Int).into());
         };
         let found = match key {
             Value::Str(name) => record.field(name),
-            Value::Int(at) if !record.is_dict => record.fields.get(if *at < 0 { at + record.fields.len() as i64 } else { *at } as usize),
+            Value::Int(at) if !record.is_dict => {
+                record.fields.get(if *at < 0 { at + record.fields.len() as i64 } else { *at } as usize)
+            }
             _ => None,
         };
-        if let (None, Value::Str(name), Some(names), false) = (found, key, &record.names, self.tests_fields || !record.is_row()) {
-            let error = if is_attribute { Exception::Attribute } else { Exception::Key }.error(format!("{} has no column {name}", self.text(owner)));
+        if let (None, Value::Str(name), Some(names), false) =
+            (found, key, &record.names, self.tests_fields || !record.is_row())
+        {
+            let error = if is_attribute { Exception::Attribute } else { Exception::Key }
+                .error(format!("{} has no column {name}", self.text(owner)));
             let hint = format!("it has {}", names.iter().take(12).cloned().collect::<Vec<_>>().join(", "));
-            return Err(self.fail(error.at(access.offset).with_hint(hint).suggest(name, names.iter().cloned())));
+            return Err(
+                self.fail(error.at(access.offset).with_hint(hint).suggest(name, names.iter().cloned()))
+            );
         }
         let found = found.cloned().or_unsupported()?;
-        if let Some(present) = record.present.filter(|present| !matches!(present, Expr::IsNotNull(marker) if self.stream.not_null.contains(marker))) {
-            let (text, exception) = (self.text(owner), if is_attribute { Exception::Attribute } else { Exception::Type });
-            let error = exception.error(format!("{text} is None, and has no {}", key.brief())).at(access.offset);
-            self.raise_if(negated(present), error.with_hint(format!("test for it first, as in ({} if {text} else None)", self.text(access))));
+        if let Some(present) = record.present.filter(
+            |present| !matches!(present, Expr::IsNotNull(marker) if self.stream.not_null.contains(marker)),
+        ) {
+            let (text, exception) =
+                (self.text(owner), if is_attribute { Exception::Attribute } else { Exception::Type });
+            let error =
+                exception.error(format!("{text} is None, and has no {}", key.brief())).at(access.offset);
+            self.raise_if(
+                negated(present),
+                error.with_hint(format!(
+                    "test for it first, as in ({} if {text} else None)",
+                    self.text(access)
+                )),
+            );
         }
         Ok(found)
     }
@@ -150,7 +200,8 @@ impl Lowering {
     /// The value of `or`, or of `and`.
     fn first_deciding(&mut self, operands: &[ast::Expr], is_or: bool) -> Lower<Shape> {
         const MAX_OPERANDS: usize = 32;
-        let (first, rest) = operands.split_first().filter(|_| operands.len() <= MAX_OPERANDS).or_unsupported()?;
+        let (first, rest) =
+            operands.split_first().filter(|_| operands.len() <= MAX_OPERANDS).or_unsupported()?;
         let first = self.native(first)?;
         if rest.is_empty() {
             return Ok(first);
@@ -174,8 +225,10 @@ impl Lowering {
         let (then, otherwise) = (then?, self.scalar(otherwise)?);
         let known = then.known.clone().or(otherwise.known.clone());
         require(known.is_scalar() && !matches!(known, Type::None | Type::Delta))?;
-        let typed = |branch: &Column| if known == Type::Float { branch.as_float() } else { branch.expr.clone() };
-        let (expr, nullable) = (case(condition, typed(&then), Some(typed(&otherwise))), then.nullable || otherwise.nullable);
+        let typed =
+            |branch: &Column| if known == Type::Float { branch.as_float() } else { branch.expr.clone() };
+        let (expr, nullable) =
+            (case(condition, typed(&then), Some(typed(&otherwise))), then.nullable || otherwise.nullable);
         Ok(Column { expr, known, nullable }.into())
     }
 
@@ -195,7 +248,13 @@ impl Lowering {
         Ok(self.present(column, expr, exception, user)?.expr)
     }
 
-    fn arithmetic(&mut self, operator: Operator, left: &ast::Expr, right: &ast::Expr, offset: usize) -> Lower<Column> {
+    fn arithmetic(
+        &mut self,
+        operator: Operator,
+        left: &ast::Expr,
+        right: &ast::Expr,
+        offset: usize,
+    ) -> Lower<Column> {
         use Operator::*;
         let user = format!("{} does not apply to", operator.symbol());
         let (a, b) = (self.operand(left, &user)?, self.operand(right, &user)?);
@@ -207,12 +266,26 @@ impl Lowering {
         let constant = b.expr.as_literal().and_then(|value| value.cast_to(&DataType::Float64).ok());
         let may_be_zero = constant.is_none_or(|divisor| divisor == 0.0.into() || divisor == (-0.0).into());
         if matches!(operator, Divide | FloorDivide | Modulo) && may_be_zero {
-            let error = Exception::ZeroDivision.error(format!("division by zero, as {} is 0", self.text(right)));
-            self.raise_if(b.expr.clone().eq(lit(0i64)), error.at(offset).with_hint("test for it first, or catch it with try ... except ..."));
+            let error =
+                Exception::ZeroDivision.error(format!("division by zero, as {} is 0", self.text(right)));
+            self.raise_if(
+                b.expr.clone().eq(lit(0i64)),
+                error.at(offset).with_hint("test for it first, or catch it with try ... except ..."),
+            );
         }
-        let plain = [(Add, sql::Operator::Plus), (Subtract, sql::Operator::Minus), (Multiply, sql::Operator::Multiply)];
-        let expr = match (&known, operator, plain.into_iter().find(|(ours, _)| *ours == operator).map(|(_, theirs)| theirs)) {
-            (_, Divide, _) if may_be_zero => Checked::call(sql::Operator::Divide, a.expr, nullif(b.as_float(), lit(0.0))),
+        let plain = [
+            (Add, sql::Operator::Plus),
+            (Subtract, sql::Operator::Minus),
+            (Multiply, sql::Operator::Multiply),
+        ];
+        let expr = match (
+            &known,
+            operator,
+            plain.into_iter().find(|(ours, _)| *ours == operator).map(|(_, theirs)| theirs),
+        ) {
+            (_, Divide, _) if may_be_zero => {
+                Checked::call(sql::Operator::Divide, a.expr, nullif(b.as_float(), lit(0.0)))
+            }
             (_, Divide, _) => Checked::call(sql::Operator::Divide, a.expr, b.expr),
             (Type::Int, FloorDivide, _) => Function::FloorDivide.call(vec![a.expr, b.expr]),
             (Type::Int, Modulo, _) => Function::FloorModulo.call(vec![a.expr, b.expr]),
@@ -222,7 +295,10 @@ impl Lowering {
             (Type::Int, _, Some(plain)) => Checked::call(plain, a.expr, b.expr),
             (Type::Decimal(..=38), _, Some(plain)) => binary_expr(a.expr, plain, b.expr),
             (_, Power, _) if a.known == Type::Int && b.expr == lit(2i64) => {
-                return Ok(Column::new(Checked::call(sql::Operator::Multiply, a.expr.clone(), a.expr), Type::Int));
+                return Ok(Column::new(
+                    Checked::call(sql::Operator::Multiply, a.expr.clone(), a.expr),
+                    Type::Int,
+                ));
             }
             _ => return Err(Stop::Unsupported),
         };
@@ -234,24 +310,39 @@ impl Lowering {
         let (start, stop) = (self.bound(&bounds[0])?.unwrap_or(0), self.bound(&bounds[1])?);
         require(self.bound(&bounds[2])?.is_none() && start.max(stop.unwrap_or(0)) < i32::MAX as usize)?;
         let (first, count) = (lit(start as i64 + 1), stop.map(|stop| lit(stop.saturating_sub(start) as i64)));
-        Ok(Column::new(if let Some(count) = count { substring(text, first, count) } else { substr(text, first) }, Type::Str))
+        Ok(Column::new(
+            if let Some(count) = count { substring(text, first, count) } else { substr(text, first) },
+            Type::Str,
+        ))
     }
 
     fn method(&mut self, owner: &ast::Expr, name: &Str, args: &[ast::Expr]) -> Lower<Shape> {
         if let ("get", [key, default @ ..]) = (name.as_str(), args) {
-            let row = self.native(owner)?.as_record().filter(|row| row.present.is_none() && default.len() < 2).or_unsupported()?;
+            let row = self
+                .native(owner)?
+                .as_record()
+                .filter(|row| row.present.is_none() && default.len() < 2)
+                .or_unsupported()?;
             let field = key.as_text().and_then(|key| row.field(key)).or_unsupported()?.clone();
-            let Some(default) = default.first().map(|default| self.native(default)).transpose()?.filter(|_| row.is_row()) else { return Ok(field) };
+            let Some(default) =
+                default.first().map(|default| self.native(default)).transpose()?.filter(|_| row.is_row())
+            else {
+                return Ok(field);
+            };
             let found = negated(self.is_none(&field)?);
             return self.choose(found, &field, &default);
         }
-        let text = self.text_operand(owner, Exception::Attribute, &format!("there is no method {name} in"))?;
+        let text =
+            self.text_operand(owner, Exception::Attribute, &format!("there is no method {name} in"))?;
         let (expr, known) = match (name.as_str(), args) {
             ("lower", []) => (lower(text), Type::Str),
             ("upper", []) => (upper(text), Type::Str),
             ("startswith", [prefix]) => (like(text, "", prefix.as_text().or_unsupported()?, "%"), Type::Bool),
             ("endswith", [suffix]) => (like(text, "%", suffix.as_text().or_unsupported()?, ""), Type::Bool),
-            ("find", [part]) => (strpos(text, self.text_operand(part, Exception::Type, "find does not apply to")?) - lit(1i32), Type::Int),
+            ("find", [part]) => (
+                strpos(text, self.text_operand(part, Exception::Type, "find does not apply to")?) - lit(1i32),
+                Type::Int,
+            ),
             _ => return Err(Stop::Unsupported),
         };
         Ok(Column::new(expr, known).into())
@@ -274,11 +365,21 @@ impl Lowering {
         if let ("json.loads", Type::Str, false) = (function, &column.known, self.trying) {
             return Ok(Column { known: Type::Json, ..column }.into());
         }
-        let operand = self.present(column, argument, Exception::Type, &format!("{function} does not apply to"))?;
+        let operand =
+            self.present(column, argument, Exception::Type, &format!("{function} does not apply to"))?;
         Ok(Shape::Column(match (function, &operand.known) {
             ("len", Type::Str) => Column::new(character_length(operand.expr), Type::Int),
-            ("len", Type::List(_)) => Column::new(case(array_length(operand.expr.clone()).is_null(), lit(0i64), Some(cast(array_length(operand.expr), DataType::Int64))), Type::Int),
-            ("abs", Type::Int) if !self.trying => Column::new(abs(cast(operand.expr, DataType::Int64)), Type::Int),
+            ("len", Type::List(_)) => Column::new(
+                case(
+                    array_length(operand.expr.clone()).is_null(),
+                    lit(0i64),
+                    Some(cast(array_length(operand.expr), DataType::Int64)),
+                ),
+                Type::Int,
+            ),
+            ("abs", Type::Int) if !self.trying => {
+                Column::new(abs(cast(operand.expr, DataType::Int64)), Type::Int)
+            }
             ("abs", Type::Float | Type::Decimal(_)) => Column { expr: abs(operand.expr), ..operand },
             ("float", number) if number.is_number() => Column::new(operand.as_float(), Type::Float),
             ("int", Type::Int) => operand,

@@ -38,7 +38,10 @@ fn yields_records(source: &ast::Expr) -> bool {
         (Op::Query(_), Some(result), None) => matches!(result.op, Op::Tuple { .. } | Op::Dict),
         (Op::Slice, Some(rows), _) => yields_records(rows),
         (Op::Call(_), Some(function), Some(rows)) => {
-            function.as_builtin().is_some_and(|function| ["sorted", "list", "reversed"].contains(&function.name)) && yields_records(rows)
+            function
+                .as_builtin()
+                .is_some_and(|function| ["sorted", "list", "reversed"].contains(&function.name))
+                && yields_records(rows)
         }
         _ => false,
     }
@@ -95,8 +98,13 @@ impl Lowering {
 
     fn call_evaluator(&mut self, expr: &ast::Expr, known: Option<Type>, layout: Layout) -> Lower<Column> {
         let (mut body, mut inputs, bound) = (expr.clone(), Vec::new(), expr.bound());
-        if is_access(expr) { self.hoist(&mut body, &bound, &mut inputs) } else { self.hoist_parts(&mut body, &bound, &mut inputs) }?;
-        let (mut types, mut arguments, mut columns) = (Inference(vec![Type::Any; self.names.len()]), Vec::new(), Vec::new());
+        if is_access(expr) {
+            self.hoist(&mut body, &bound, &mut inputs)
+        } else {
+            self.hoist_parts(&mut body, &bound, &mut inputs)
+        }?;
+        let (mut types, mut arguments, mut columns) =
+            (Inference(vec![Type::Any; self.names.len()]), Vec::new(), Vec::new());
         for Input { slot, column, faults } in inputs {
             let exprs: Vec<Expr> = [column.expr].into_iter().chain(faults.number()).collect();
             let fixed = exprs.iter().all(|expr| !expr.any_column_refs());
@@ -106,13 +114,27 @@ impl Lowering {
         }
         columns.extend(columns.is_empty().then(|| lit(true)));
         let known = known.unwrap_or_else(|| types.of(&body));
-        let varying = arguments.iter().filter(|argument| !argument.fixed).map(|argument| argument.slot).collect();
+        let varying =
+            arguments.iter().filter(|argument| !argument.fixed).map(|argument| argument.slot).collect();
         let prepared = Prepared::new(body, self.names.len(), Some(&varying));
-        let function = Evaluate::new(&self.text(expr), prepared, arguments, known.clone(), layout, self.context.clone());
+        let function =
+            Evaluate::new(&self.text(expr), prepared, arguments, known.clone(), layout, self.context.clone());
         let outcome = self.compute("evaluated", ScalarUDF::new_from_impl(function).call(columns))?;
         self.faults.add(Faults::numbered(Function::Fault.call(vec![outcome.clone()])));
-        let never_none = matches!(expr.op, Op::Query(_) | Op::List | Op::Tuple { .. } | Op::Dict | Op::Path { .. } | Op::Compare(_) | Op::Not | Op::Binary(_));
-        let gives_value = expr.as_call().is_some_and(|(name, _)| ["int", "float", "str", "len", "bool", "round", "list", "sorted"].contains(&name));
+        let never_none = matches!(
+            expr.op,
+            Op::Query(_)
+                | Op::List
+                | Op::Tuple { .. }
+                | Op::Dict
+                | Op::Path { .. }
+                | Op::Compare(_)
+                | Op::Not
+                | Op::Binary(_)
+        );
+        let gives_value = expr.as_call().is_some_and(|(name, _)| {
+            ["int", "float", "str", "len", "bool", "round", "list", "sorted"].contains(&name)
+        });
         Ok(Column { expr: Function::Value.call(vec![outcome]), known, nullable: !never_none && !gives_value })
     }
 
@@ -129,8 +151,12 @@ impl Lowering {
                 })
             })?;
             match lowered {
-                Some((Shape::Constant(value), faults)) if faults.is_empty() => *expr = ast::Expr::constant(value, expr.offset),
-                Some((shape, faults)) => *expr = self.pack(&shape).map(|column| self.input(expr, column, faults, inputs))?,
+                Some((Shape::Constant(value), faults)) if faults.is_empty() => {
+                    *expr = ast::Expr::constant(value, expr.offset)
+                }
+                Some((shape, faults)) => {
+                    *expr = self.pack(&shape).map(|column| self.input(expr, column, faults, inputs))?
+                }
                 None if expr.as_variable().is_some() => return Err(Stop::Unsupported),
                 None => return self.hoist_parts(expr, bound, inputs),
             }
@@ -139,7 +165,12 @@ impl Lowering {
         self.hoist_parts(expr, bound, inputs)
     }
 
-    fn hoist_parts(&mut self, expr: &mut ast::Expr, bound: &BTreeSet<Slot>, inputs: &mut Vec<Input>) -> Lower<()> {
+    fn hoist_parts(
+        &mut self,
+        expr: &mut ast::Expr,
+        bound: &BTreeSet<Slot>,
+        inputs: &mut Vec<Input>,
+    ) -> Lower<()> {
         self.narrow_tables(expr);
         let trying = self.trying;
         self.trying |= matches!(expr.op, Op::Try);
@@ -148,13 +179,22 @@ impl Lowering {
         outcome
     }
 
-    fn input(&mut self, source: &ast::Expr, mut column: Column, faults: Faults, inputs: &mut Vec<Input>) -> ast::Expr {
+    fn input(
+        &mut self,
+        source: &ast::Expr,
+        mut column: Column,
+        faults: Faults,
+        inputs: &mut Vec<Input>,
+    ) -> ast::Expr {
         // A document goes in as text, so that the evaluator can read just the parts that it needs.
         let is_json = column.known == Type::Json;
         if is_json {
             column.known = Type::Str;
         }
-        let slot = inputs.iter().find(|input| input.column == column && input.faults == faults).map(|input| input.slot);
+        let slot = inputs
+            .iter()
+            .find(|input| input.column == column && input.faults == faults)
+            .map(|input| input.slot);
         let slot = slot.unwrap_or_else(|| {
             let slot = self.new_slot(self.text(source));
             inputs.push(Input { slot, column, faults });
@@ -169,7 +209,9 @@ impl Lowering {
         let Op::Query(query) = &expr.op else { return };
         let mut narrowed = Vec::new();
         for (index, clause) in query.clauses.iter().enumerate() {
-            let (ClauseKind::For(Target::Variable(row)), [source]) = (&clause.kind, &clause.args[..]) else { continue };
+            let (ClauseKind::For(Target::Variable(row)), [source]) = (&clause.kind, &clause.args[..]) else {
+                continue;
+            };
             if !source.as_variable().is_some_and(|slot| self.tables.contains_key(&slot)) {
                 continue;
             }
@@ -187,9 +229,19 @@ impl Lowering {
                 fields.sort();
                 fields.dedup();
                 let (item, offset) = (self.new_slot("row"), source.offset);
-                let read = |name: &Str| ast::Expr::new(Op::Attribute(name.clone()), vec![ast::Expr::variable(item, offset)], offset);
+                let read = |name: &Str| {
+                    ast::Expr::new(
+                        Op::Attribute(name.clone()),
+                        vec![ast::Expr::variable(item, offset)],
+                        offset,
+                    )
+                };
                 let args = fields.iter().map(read).collect();
-                let result = ast::Expr::new(Op::Tuple { names: Some(Names::of_row(fields)), aliased: true }, args, offset);
+                let result = ast::Expr::new(
+                    Op::Tuple { names: Some(Names::of_row(fields)), aliased: true },
+                    args,
+                    offset,
+                );
                 let each = Clause::new(ClauseKind::For(Target::Variable(item)), vec![source.clone()]);
                 narrowed.push((index, ast::Expr::query(Form::List, vec![result], vec![each], offset)));
             }
@@ -202,17 +254,24 @@ impl Lowering {
     /// Evaluates `first` for each row, with the later clauses that only go on with its dynamic values.
     pub(super) fn evaluate_clauses(&mut self, first: Clause, pending: &mut Pending) -> Lower<()> {
         let offset = first.args.first().or_unsupported()?.offset;
-        let reads = |clause: &Clause| ast::Expr::query(Form::List, Vec::new(), vec![clause.clone()], offset).free();
+        let reads =
+            |clause: &Clause| ast::Expr::query(Form::List, Vec::new(), vec![clause.clone()], offset).free();
         let (mut visible, mut bound) = (reads(&first), Vec::new());
         let mut types = self.inference(visible.clone());
         types.clause(&first, &mut bound);
-        let never_none = matches!(&first.kind, ClauseKind::For(Target::Variable(_))) && yields_records(&first.args[0]);
+        let never_none =
+            matches!(&first.kind, ClauseKind::For(Target::Variable(_))) && yields_records(&first.args[0]);
         let mut clauses = vec![first];
         visible.extend(&bound);
         while let Some(next) = pending.pop_front_if(|next| {
-            let (read, is_dynamic) = (reads(next), |slot: &Slot| bound.contains(slot) && types.0[*slot].is_dynamic());
-            let is_known = |slot: &Slot| visible.contains(slot) || self.is_constant(&ast::Expr::variable(*slot, offset));
-            next.is_row_wise() && read.iter().any(is_dynamic) && read.iter().all(is_known) && !next.args.iter().any(|arg| self.is_relational(arg))
+            let (read, is_dynamic) =
+                (reads(next), |slot: &Slot| bound.contains(slot) && types.0[*slot].is_dynamic());
+            let is_known =
+                |slot: &Slot| visible.contains(slot) || self.is_constant(&ast::Expr::variable(*slot, offset));
+            next.is_row_wise()
+                && read.iter().any(is_dynamic)
+                && read.iter().all(is_known)
+                && !next.args.iter().any(|arg| self.is_relational(arg))
         }) {
             types.clause(&next, &mut bound);
             visible.extend(&bound);
@@ -220,8 +279,14 @@ impl Lowering {
         }
         // What only these clauses read need not come back.
         let mut inside = std::collections::HashMap::<Slot, usize>::new();
-        clauses.iter().flat_map(|clause| &clause.args).for_each(|arg| arg.visit(&mut |node| node.as_variable().into_iter().for_each(|slot| *inside.entry(slot).or_default() += 1)));
-        bound.retain(|slot| self.read.get(slot).copied().unwrap_or(0) > inside.get(slot).copied().unwrap_or(0));
+        clauses.iter().flat_map(|clause| &clause.args).for_each(|arg| {
+            arg.visit(&mut |node| {
+                node.as_variable().into_iter().for_each(|slot| *inside.entry(slot).or_default() += 1)
+            })
+        });
+        bound.retain(|slot| {
+            self.read.get(slot).copied().unwrap_or(0) > inside.get(slot).copied().unwrap_or(0)
+        });
         let variables: Vec<_> = bound.iter().map(|slot| ast::Expr::variable(*slot, offset)).collect();
         let result = match &variables[..] {
             [] => ast::Expr::constant(true, offset),
@@ -229,12 +294,22 @@ impl Lowering {
             _ => ast::Expr::new(Op::Tuple { names: None, aliased: false }, variables, offset),
         };
         let rows = ast::Expr::query(Form::List, vec![result], clauses, offset);
-        let (item, faults) = self.for_each_row(|this| this.evaluate(&rows, Layout::Plan).and_then(|list| this.unnest(&list.into(), &rows)))?;
-        let (Shape::Column(item), targets) = (item, bound.iter().copied().map(Target::Variable)) else { return Err(Stop::Unsupported) };
+        let (item, faults) = self.for_each_row(|this| {
+            this.evaluate(&rows, Layout::Plan).and_then(|list| this.unnest(&list.into(), &rows))
+        })?;
+        let (Shape::Column(item), targets) = (item, bound.iter().copied().map(Target::Variable)) else {
+            return Err(Stop::Unsupported);
+        };
         match bound[..] {
             [] => Ok(()),
-            [slot] => self.bind(&Target::Variable(slot), Column { nullable: !never_none, ..item }.into(), &faults),
-            _ => self.bind(&Target::Unpack { targets: targets.collect(), rest: None, offset }, Column { nullable: false, ..item }.into(), &faults),
+            [slot] => {
+                self.bind(&Target::Variable(slot), Column { nullable: !never_none, ..item }.into(), &faults)
+            }
+            _ => self.bind(
+                &Target::Unpack { targets: targets.collect(), rest: None, offset },
+                Column { nullable: false, ..item }.into(),
+                &faults,
+            ),
         }
     }
 }

@@ -50,7 +50,11 @@ impl Faults {
         match &self.0[..] {
             [] => None,
             [(Expr::IsNotNull(tested), number)] if **tested == *number => Some(number.clone()),
-            all => Some(Expr::Case(Case::new(None, all.iter().cloned().map(|(c, n)| (c.into(), n.into())).collect(), None))),
+            all => Some(Expr::Case(Case::new(
+                None,
+                all.iter().cloned().map(|(c, n)| (c.into(), n.into())).collect(),
+                None,
+            ))),
         }
     }
 }
@@ -90,12 +94,22 @@ impl Lowering {
     }
 
     /// An operand that must not be None. `user` says what needs it, as in "+ does not apply to".
-    pub(super) fn present(&mut self, column: Column, source: &ast::Expr, exception: Exception, user: &str) -> Lower<Column> {
+    pub(super) fn present(
+        &mut self,
+        column: Column,
+        source: &ast::Expr,
+        exception: Exception,
+        user: &str,
+    ) -> Lower<Column> {
         require(column.known != Type::None)?;
         if self.is_nullable(&column) {
             let text = self.text(source);
-            let error = exception.error(format!("{user} None, which is the value of {text}")).at(source.offset);
-            self.raise_if(column.expr.clone().is_null(), error.with_hint(format!("test for it first, with {text} is not None")));
+            let error =
+                exception.error(format!("{user} None, which is the value of {text}")).at(source.offset);
+            self.raise_if(
+                column.expr.clone().is_null(),
+                error.with_hint(format!("test for it first, with {text} is not None")),
+            );
         }
         Ok(Column { nullable: false, ..column })
     }

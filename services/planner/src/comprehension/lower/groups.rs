@@ -17,7 +17,8 @@ use crate::comprehension::runtime::Layout;
 
 impl Lowering {
     pub(super) fn group(&mut self, by: &[ast::Expr], keys: &[Slot], carried: &[Slot]) -> Lower<()> {
-        let (shapes, key_faults) = self.for_each_row(|this| by.iter().map(|key| this.value(key)).collect::<Lower<Vec<_>>>())?;
+        let (shapes, key_faults) =
+            self.for_each_row(|this| by.iter().map(|key| this.value(key)).collect::<Lower<Vec<_>>>())?;
         let (site, shapes) = self.group_by(&shapes, by[0].offset)?;
         // A later condition must not rule out a group whose numbers a faulty row is a part of.
         let faults = self.stream.faults.clone();
@@ -34,7 +35,9 @@ impl Lowering {
     /// Gives what the keys are after the grouping.
     pub(super) fn group_by(&mut self, keys: &[Shape], offset: usize) -> Lower<(Rc<Site>, Vec<Shape>)> {
         let mut by = Vec::new();
-        let (shapes, _) = self.for_each_row(|this| keys.iter().map(|key| this.group_key(key, &mut by, offset)).collect::<Lower<Vec<_>>>())?;
+        let (shapes, _) = self.for_each_row(|this| {
+            keys.iter().map(|key| this.group_key(key, &mut by, offset)).collect::<Lower<Vec<_>>>()
+        })?;
         let correlations = self.correlate(&mut by)?;
         // Groups are in the order of their first rows.
         let first = match &self.stream.order[..] {
@@ -45,7 +48,16 @@ impl Lowering {
         let (has_keys, has_ties) = (!by.is_empty(), self.stream.has_ties || first.is_none());
         let (site, faults) = self.aggregate_rows(by)?;
         let order = Vec::from_iter(first.map(|first| site.add(None, min(first)).sort(true, false)));
-        self.stream = Stream { parts: vec![site.part()], faults, sorted: !order.is_empty(), order, has_ties, grouped: true, correlations, ..Stream::default() };
+        self.stream = Stream {
+            parts: vec![site.part()],
+            faults,
+            sorted: !order.is_empty(),
+            order,
+            has_ties,
+            grouped: true,
+            correlations,
+            ..Stream::default()
+        };
         if !has_keys {
             self.filter(site.add(None, count(lit(1i64))).gt(lit(0i64)))?;
         }
@@ -57,7 +69,12 @@ impl Lowering {
     pub(super) fn aggregate_rows(&mut self, by: Vec<Expr>) -> Lower<(Rc<Site>, Faults)> {
         self.join_all();
         let number = std::mem::take(&mut self.stream.faults).number();
-        require(number.iter().chain(self.stream.order.iter().map(|key| &key.expr)).all(|expr| self.stream.computes(expr)))?;
+        require(
+            number
+                .iter()
+                .chain(self.stream.order.iter().map(|key| &key.expr))
+                .all(|expr| self.stream.computes(expr)),
+        )?;
         let site = Site::new(self.new_column("group"), std::mem::take(&mut self.stream), SiteKind::Group(by));
         let faults = number.map(|number| Faults::numbered(site.add(None, min(number))));
         Ok((site, faults.unwrap_or_default()))
@@ -84,10 +101,15 @@ impl Lowering {
     fn group_key(&mut self, key: &Shape, by: &mut Vec<Expr>, offset: usize) -> Lower<Shape> {
         match key {
             Shape::Constant(_) => Ok(key.clone()),
-            Shape::Record(record) if record.present.is_none() => record.map(|field| self.group_key(field, by, offset)).map(Shape::Record),
-            Shape::Column(column) if column.is_ordered() => {
-                Ok(Column { nullable: self.is_nullable(column), expr: self.key_column(column.expr.clone(), by)?, ..column.clone() }.into())
+            Shape::Record(record) if record.present.is_none() => {
+                record.map(|field| self.group_key(field, by, offset)).map(Shape::Record)
             }
+            Shape::Column(column) if column.is_ordered() => Ok(Column {
+                nullable: self.is_nullable(column),
+                expr: self.key_column(column.expr.clone(), by)?,
+                ..column.clone()
+            }
+            .into()),
             _ => {
                 let variable = self.named("key", key.clone(), offset);
                 let bytes = self.convert(&variable, Layout::Key)?;
@@ -105,7 +127,9 @@ impl Lowering {
 fn after_grouping(key: &Shape, site: &Site) -> Lower<Shape> {
     Ok(match key {
         Shape::Record(record) => Shape::Record(record.map(|field| after_grouping(field, site))?),
-        Shape::Column(column) if column.known == Type::Any => Column { expr: site.add(None, min(column.expr.clone())), ..column.clone() }.into(),
+        Shape::Column(column) if column.known == Type::Any => {
+            Column { expr: site.add(None, min(column.expr.clone())), ..column.clone() }.into()
+        }
         other => other.clone(),
     })
 }

@@ -21,7 +21,11 @@ pub(super) struct Hint {
 impl Hint {
     pub(super) fn of(expr: &ast::Expr) -> Option<Self> {
         let ("hint", [kind, scanned, held]) = expr.as_call()? else { return None };
-        Some(Self { nested_loops: kind.as_text()? == "nl", scanned: scanned.as_variable()?, held: held.as_variable()? })
+        Some(Self {
+            nested_loops: kind.as_text()? == "nl",
+            scanned: scanned.as_variable()?,
+            held: held.as_variable()?,
+        })
     }
 }
 
@@ -45,7 +49,8 @@ impl Lowering {
     /// Hides an equality from the optimiser, where a hint asks for nested loops.
     pub(super) fn as_hinted(&self, condition: Expr) -> Expr {
         let reads = |slot| !self.owners_in(slot).is_disjoint(&owners([&condition]));
-        let loops = self.hints.iter().any(|hint| hint.nested_loops && reads(hint.scanned) && reads(hint.held));
+        let loops =
+            self.hints.iter().any(|hint| hint.nested_loops && reads(hint.scanned) && reads(hint.held));
         if loops { condition.is_true() } else { condition }
     }
 
@@ -57,31 +62,41 @@ impl Lowering {
 
     fn are_join_keys(&self, left: &ast::Expr, right: &ast::Expr) -> bool {
         let sides = [self.places(left), self.places(right)];
-        sides[0].is_disjoint(&sides[1]) && sides.iter().all(|side| !side.is_empty() && (side.len() == 1 || !side.contains(&None)))
+        sides[0].is_disjoint(&sides[1])
+            && sides.iter().all(|side| !side.is_empty() && (side.len() == 1 || !side.contains(&None)))
     }
 
     /// An equality of two rows' own fields, which can be checked in any order.
     pub(super) fn is_simple_join(&self, condition: &ast::Expr) -> bool {
         let is_field = |side: &ast::Expr| {
-            let owner = side.args.first().and_then(ast::Expr::as_variable).and_then(|slot| self.variables.get(&slot));
+            let owner =
+                side.args.first().and_then(ast::Expr::as_variable).and_then(|slot| self.variables.get(&slot));
             let is_whole = matches!(owner, Some((Shape::Record(Record { present: None, .. }), faults)) if faults.is_empty());
             is_whole && matches!(side.op, Op::Attribute(_) | Op::Index)
         };
-        condition.as_equality().is_some_and(|(left, right)| is_field(left) && is_field(right) && self.are_join_keys(left, right))
+        condition
+            .as_equality()
+            .is_some_and(|(left, right)| is_field(left) && is_field(right) && self.are_join_keys(left, right))
     }
 
     pub(super) fn join(&mut self, left: &ast::Expr, right: &ast::Expr) -> Lower<()> {
         require(self.are_join_keys(left, right))?;
         let typed = self.attempt(|this| {
-            let [left, right] = [left, right].map(|side| this.join_key(side, |this| this.value(side).and_then(|key| this.pack(&key))));
+            let [left, right] = [left, right]
+                .map(|side| this.join_key(side, |this| this.value(side).and_then(|key| this.pack(&key))));
             this.equalities(left?, right?)
         })?;
         let conditions = match typed {
             Some(conditions) => conditions,
             None => {
                 // A text may equal a date, which their keys don't show.
-                require([left, right].iter().all(|side| !matches!(self.type_of(side), Type::Date | Type::DateTime(_))))?;
-                let [left, right] = [left, right].map(|side| self.join_key(side, |this| this.evaluate(side, Layout::Key)));
+                require(
+                    [left, right]
+                        .iter()
+                        .all(|side| !matches!(self.type_of(side), Type::Date | Type::DateTime(_))),
+                )?;
+                let [left, right] =
+                    [left, right].map(|side| self.join_key(side, |this| this.evaluate(side, Layout::Key)));
                 vec![left?.expr.eq(right?.expr)]
             }
         };
@@ -89,11 +104,19 @@ impl Lowering {
     }
 
     /// A faulty key would match nothing, so it raises before the join or, in the outer query, with the row there.
-    fn join_key(&mut self, side: &ast::Expr, lower: impl FnOnce(&mut Self) -> Lower<Column>) -> Lower<Column> {
+    fn join_key(
+        &mut self,
+        side: &ast::Expr,
+        lower: impl FnOnce(&mut Self) -> Lower<Column>,
+    ) -> Lower<Column> {
         let lower = |this: &mut Self| {
             let key = lower(this)?;
             let nullable = this.is_nullable(&key);
-            Ok(Column { expr: if key.expr.is_volatile() { this.compute("key", key.expr)? } else { key.expr }, nullable, ..key })
+            Ok(Column {
+                expr: if key.expr.is_volatile() { this.compute("key", key.expr)? } else { key.expr },
+                nullable,
+                ..key
+            })
         };
         if !self.places(side).contains(&None) {
             let (key, faults) = self.catching(lower)?;
@@ -164,7 +187,8 @@ impl Lowering {
             let item = this.relation(rows)?;
             this.join_all();
             // A key that had to equal something is NULL only where there was no match.
-            let key = this.stream.correlations.iter().find_map(|condition| split_key(condition, &this.stream));
+            let key =
+                this.stream.correlations.iter().find_map(|condition| split_key(condition, &this.stream));
             match key.map(|(inner, _)| inner).filter(|key| key.try_as_col().is_some()) {
                 Some(key) => Ok((item, key)),
                 None => Ok((item, this.compute("found", lit(true))?)),
@@ -175,9 +199,10 @@ impl Lowering {
         let found = marker.is_not_null();
         self.faults.add(inner.faults.clone().only_if(&found));
         Ok(match item {
-            Shape::Record(record) => {
-                Shape::Record(Record { present: Some(record.present.iter().cloned().fold(found, Expr::and)), ..record })
-            }
+            Shape::Record(record) => Shape::Record(Record {
+                present: Some(record.present.iter().cloned().fold(found, Expr::and)),
+                ..record
+            }),
             other => {
                 let Column { expr, known, .. } = self.pack(&other)?;
                 let is_own = expr.try_as_col().is_some() && inner.computes(&expr);
@@ -192,6 +217,8 @@ pub(super) fn split_key(condition: &Expr, inner: &Stream) -> Option<(Expr, Expr)
     let Expr::BinaryExpr(test) = condition else { return None };
     let is_outer = |side: &Expr| owners([side]).iter().all(|owner| !inner.has(owner));
     let sides = [(&test.left, &test.right), (&test.right, &test.left)];
-    let (own, outer) = sides.into_iter().find(|(own, outer)| test.op == Operator::Eq && inner.computes(own) && is_outer(outer))?;
+    let (own, outer) = sides
+        .into_iter()
+        .find(|(own, outer)| test.op == Operator::Eq && inner.computes(own) && is_outer(outer))?;
     Some((*own.clone(), *outer.clone()))
 }

@@ -94,7 +94,11 @@ struct Lowering {
     steps: usize,
 }
 
-pub(super) fn lower(program: Program, tables: Vec<(Slot, Arc<dyn TableProvider>)>, context: Arc<Context>) -> weir_core::Result<Output> {
+pub(super) fn lower(
+    program: Program,
+    tables: Vec<(Slot, Arc<dyn TableProvider>)>,
+    context: Arc<Context>,
+) -> weir_core::Result<Output> {
     context.reads_tables.store(!tables.is_empty(), Ordering::Relaxed);
     let Program { mut body, names, .. } = program;
     let mut lowering = Lowering {
@@ -154,7 +158,11 @@ impl Lowering {
     fn text(&self, expr: &ast::Expr) -> String {
         const MAX_BYTES: usize = 300;
         let text = Printer(&self.names).expression(expr);
-        if text.len() > MAX_BYTES { format!("{}...", &text[..text.floor_char_boundary(MAX_BYTES)]) } else { text }
+        if text.len() > MAX_BYTES {
+            format!("{}...", &text[..text.floor_char_boundary(MAX_BYTES)])
+        } else {
+            text
+        }
     }
 
     fn new_slot(&mut self, name: impl Into<Str>) -> Slot {

@@ -26,11 +26,24 @@ fn ways_to(label: &Str, known: &Type) -> Option<Vec<Vec<Str>>> {
 }
 
 impl Lowering {
-    pub(super) fn matches(&mut self, pattern: &Pattern, source: &ast::Expr, pending: &mut Pending) -> Lower<()> {
+    pub(super) fn matches(
+        &mut self,
+        pattern: &Pattern,
+        source: &ast::Expr,
+        pending: &mut Pending,
+    ) -> Lower<()> {
         let offset = source.offset;
-        let one = |pattern: &Pattern, item| Clause::new(ClauseKind::Match(pattern.clone()), vec![ast::Expr::new(Op::List, vec![item], offset)]);
+        let one = |pattern: &Pattern, item| {
+            Clause::new(
+                ClauseKind::Match(pattern.clone()),
+                vec![ast::Expr::new(Op::List, vec![item], offset)],
+            )
+        };
         let (Op::List, [item]) = (&source.op, &source.args[..]) else {
-            require(self.is_relation(source) || matches!(self.type_of(source), Type::List(item) if item.names().is_some()))?;
+            require(
+                self.is_relation(source)
+                    || matches!(self.type_of(source), Type::List(item) if item.names().is_some()),
+            )?;
             let item = self.new_slot("item");
             pending.push_front(one(pattern, ast::Expr::variable(item, offset)));
             pending.push_front(Clause::new(ClauseKind::For(Target::Variable(item)), vec![source.clone()]));
@@ -72,15 +85,24 @@ impl Lowering {
     }
 
     pub(super) fn filter_unless_faulty(&mut self, condition: Expr, faults: &Faults) -> Lower<()> {
-        if condition == lit(true) { Ok(()) } else { self.filter(faults.any().into_iter().fold(condition, Expr::or)) }
+        if condition == lit(true) {
+            Ok(())
+        } else {
+            self.filter(faults.any().into_iter().fold(condition, Expr::or))
+        }
     }
 
     /// Gives each row a row for each thing that the step finds.
     pub(super) fn path(&mut self, from: &ast::Expr, label: &Str, descendants: bool) -> Lower<Shape> {
         let starts_rows = self.is_relation(from) || matches!(from.op, Op::Path { .. });
-        let (start, faults) = self.catching(|this| if starts_rows { this.iterate(from) } else { this.native(from) })?;
+        let (start, faults) =
+            self.catching(|this| if starts_rows { this.iterate(from) } else { this.native(from) })?;
         self.faults.add(faults.clone());
-        let ways = if descendants { ways_to(label, &start.known()).or_unsupported()? } else { vec![vec![label.clone()]] };
+        let ways = if descendants {
+            ways_to(label, &start.known()).or_unsupported()?
+        } else {
+            vec![vec![label.clone()]]
+        };
         let [way] = &ways[..] else { return Err(Stop::Unsupported) };
         way.iter().try_fold(start, |found, label| self.child(found, label, from, &faults))
     }
@@ -92,7 +114,10 @@ impl Lowering {
         let mut start = &mut steps;
         // The steps into a row's own columns are still the plan's.
         while let Op::Path { .. } = start.op {
-            if start.offset != path.offset && self.type_of(&start.args[0]).item().names().is_some() && matches!(start.op, Op::Path { descendants: false }) {
+            if start.offset != path.offset
+                && self.type_of(&start.args[0]).item().names().is_some()
+                && matches!(start.op, Op::Path { descendants: false })
+            {
                 break;
             }
             start = &mut start.args[0];
@@ -116,7 +141,11 @@ impl Lowering {
             Some(field) if record.is_row() => super::conditions::negated(self.is_none(field)?),
             found => lit(found.is_some()),
         };
-        record.present.into_iter().chain([exists]).try_for_each(|condition| self.filter_unless_faulty(condition, faults))?;
+        record
+            .present
+            .into_iter()
+            .chain([exists])
+            .try_for_each(|condition| self.filter_unless_faulty(condition, faults))?;
         Ok(field.unwrap_or(Shape::Constant(Value::None)))
     }
 }

@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use datafusion::common::{Column, DFSchema, JoinType, Result, UnnestOptions};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Aggregate, EmptyRelation, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, SortExpr};
+use datafusion::logical_expr::{
+    Aggregate, EmptyRelation, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, SortExpr,
+};
 
 use super::faults::Faults;
 use super::{Lower, Lowering, OrUnsupported};
@@ -20,7 +22,12 @@ pub(super) enum Node {
     Unnest(Rc<Node>, String),
     Product(Rc<Node>, Rc<Node>),
     LeftJoin(Rc<Node>, Rc<Node>, Expr),
-    Slice { input: Rc<Node>, order: Vec<SortExpr>, skip: usize, fetch: Option<usize> },
+    Slice {
+        input: Rc<Node>,
+        order: Vec<SortExpr>,
+        skip: usize,
+        fetch: Option<usize>,
+    },
     Site(Rc<Site>),
 }
 
@@ -112,8 +119,18 @@ impl Part {
     pub(super) fn select(&self, columns: Vec<Expr>, order: Vec<SortExpr>) -> Result<LogicalPlan> {
         let mut used = HashSet::new();
         note(&mut used, columns.iter().chain(order.iter().map(|key| &key.expr)));
-        let rows = sorted(self.node.build(&mut used)?, order)?;
-        Projection::try_new(columns, rows.into()).map(LogicalPlan::Projection)
+        // Nothing is computed after the sort, since the engine would spread that over threads and lose the order.
+        let names = columns.iter().map(|expr| column(&expr.schema_name().to_string())).collect();
+        let name = |index| format!("order#{index}");
+        let keys = order.iter().enumerate().map(|(index, key)| key.expr.clone().alias(name(index)));
+        let rows = Projection::try_new(
+            columns.into_iter().chain(keys).collect(),
+            self.node.build(&mut used)?.into(),
+        )?;
+        let order =
+            order.iter().enumerate().map(|(index, key)| key.with_expr(column(&name(index)))).collect();
+        Projection::try_new(names, sorted(LogicalPlan::Projection(rows), order)?.into())
+            .map(LogicalPlan::Projection)
     }
 }
 
@@ -170,7 +187,9 @@ impl Node {
             }
             Self::Unnest(input, name) => {
                 used.insert(name.clone());
-                builder(input, used)?.unnest_column_with_options(Column::new_unqualified(name), UnnestOptions::new())?.build()
+                builder(input, used)?
+                    .unnest_column_with_options(Column::new_unqualified(name), UnnestOptions::new())?
+                    .build()
             }
             Self::Product(left, right) => builder(left, used)?.cross_join(right.build(used)?)?.build(),
             Self::LeftJoin(left, right, on) => {
@@ -179,7 +198,9 @@ impl Node {
             }
             Self::Slice { input, order, skip, fetch } => {
                 note(used, order.iter().map(|key| &key.expr));
-                LogicalPlanBuilder::from(sorted(input.build(used)?, order.clone())?).limit(*skip, *fetch)?.build()
+                LogicalPlanBuilder::from(sorted(input.build(used)?, order.clone())?)
+                    .limit(*skip, *fetch)?
+                    .build()
             }
             Self::Site(site) => site.build(used),
         }
@@ -189,18 +210,23 @@ impl Node {
 impl Site {
     fn build(&self, used: &mut HashSet<String>) -> Result<LogicalPlan> {
         let (rows, calls) = (self.rows.borrow(), self.calls.borrow());
-        let named = calls.iter().enumerate().map(|(index, (call, expr))| (format!("{}:{index}", self.name), *call, expr.clone()));
+        let named = calls
+            .iter()
+            .enumerate()
+            .map(|(index, (call, expr))| (format!("{}:{index}", self.name), *call, expr.clone()));
         let calls: Vec<_> = named.filter(|(name, ..)| used.contains(name)).collect();
         note(used, calls.iter().map(|(.., expr)| expr));
         match &self.kind {
             SiteKind::Group(keys) => {
                 note(used, keys);
                 let calls = calls.into_iter().map(|(name, _, expr)| expr.alias(name)).collect();
-                Aggregate::try_new(rows.parts[0].node.build(used)?.into(), keys.clone(), calls).map(LogicalPlan::Aggregate)
+                Aggregate::try_new(rows.parts[0].node.build(used)?.into(), keys.clone(), calls)
+                    .map(LogicalPlan::Aggregate)
             }
             SiteKind::Window(frame) => {
                 note(used, rows.order.iter().map(|key| &key.expr));
-                let calls = calls.into_iter().filter_map(|(name, call, expr)| Some((name, call?, expr))).collect();
+                let calls =
+                    calls.into_iter().filter_map(|(name, call, expr)| Some((name, call?, expr))).collect();
                 Frames::plan(rows.parts[0].node.build(used)?, *frame, rows.order.clone(), calls)
             }
         }
@@ -225,7 +251,15 @@ impl Lowering {
 
     pub(super) fn join_all(&mut self) -> &mut Part {
         let mut parts = std::mem::take(&mut self.stream.parts).into_iter();
-        let one_row = || Part::new(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: DFSchema::empty().into() }), "one row");
+        let one_row = || {
+            Part::new(
+                LogicalPlan::EmptyRelation(EmptyRelation {
+                    produce_one_row: true,
+                    schema: DFSchema::empty().into(),
+                }),
+                "one row",
+            )
+        };
         let first = parts.next().unwrap_or_else(one_row);
         self.stream.parts = vec![parts.fold(first, |joined, part| self.product(joined, part))];
         &mut self.stream.parts[0]
@@ -252,7 +286,11 @@ impl Lowering {
     }
 
     /// Runs `work` on the rows of another stream.
-    pub(super) fn on<T>(&mut self, stream: &mut Stream, work: impl FnOnce(&mut Self) -> Lower<T>) -> Lower<T> {
+    pub(super) fn on<T>(
+        &mut self,
+        stream: &mut Stream,
+        work: impl FnOnce(&mut Self) -> Lower<T>,
+    ) -> Lower<T> {
         let own = std::mem::replace(&mut self.stream, stream.clone());
         let outcome = work(self);
         let changed = std::mem::replace(&mut self.stream, own);

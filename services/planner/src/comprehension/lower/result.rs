@@ -38,14 +38,20 @@ impl Lowering {
 
     fn table(&mut self, body: &ast::Expr, rows: fn(&mut Self, &ast::Expr) -> Lower<Rows>) -> Lower<Output> {
         let ((whole, shapes), _) = self.for_each_row(|this| rows(this, body))?;
-        let (row, fields) = match (&shapes[..], shapes[0].as_record().filter(|record| record.present.is_none())) {
-            ([key, value], _) => (Row::Object, vec![("key".into(), key.clone()), ("value".into(), value.clone())]),
-            (_, Some(record)) => {
-                let fields = field_names(&shapes[0].known()).into_iter().zip(record.fields.iter().cloned()).collect();
-                (if record.names.is_some() { Row::Object } else { Row::Array }, fields)
-            }
-            _ => (Row::Value, vec![("value".into(), shapes[0].clone())]),
-        };
+        let (row, fields) =
+            match (&shapes[..], shapes[0].as_record().filter(|record| record.present.is_none())) {
+                ([key, value], _) => {
+                    (Row::Object, vec![("key".into(), key.clone()), ("value".into(), value.clone())])
+                }
+                (_, Some(record)) => {
+                    let fields = field_names(&shapes[0].known())
+                        .into_iter()
+                        .zip(record.fields.iter().cloned())
+                        .collect();
+                    (if record.names.is_some() { Row::Object } else { Row::Array }, fields)
+                }
+                _ => (Row::Value, vec![("value".into(), shapes[0].clone())]),
+            };
         let (mut columns, mut labels) = (Vec::new(), Vec::new());
         for (index, (name, shape)) in fields.into_iter().enumerate() {
             let (column, _) = self.for_each_row(|this| this.output(&name, shape, body.offset))?;
@@ -55,11 +61,20 @@ impl Lowering {
         self.settle_rows()?;
         let order = if self.stream.sorted { self.stream.order.clone() } else { Vec::new() };
         let label = move |schema: &Schema| {
-            let typed = labels.into_iter().zip(schema.fields()).map(|(label, field)| label.with_data_type(field.data_type().clone()));
-            Schema::new_with_metadata(typed.collect::<Vec<Field>>(), [whole.entry(), row.entry()].into()).into()
+            let typed = labels
+                .into_iter()
+                .zip(schema.fields())
+                .map(|(label, field)| label.with_data_type(field.data_type().clone()));
+            Schema::new_with_metadata(typed.collect::<Vec<Field>>(), [whole.entry(), row.entry()].into())
+                .into()
         };
         let (evaluated, hinted) = (std::mem::take(&mut self.evaluated), !self.hints.is_empty());
-        Ok(Output { plan: self.join_all().select(columns, order)?, label: Box::new(label), evaluated, hinted })
+        Ok(Output {
+            plan: self.join_all().select(columns, order)?,
+            label: Box::new(label),
+            evaluated,
+            hinted,
+        })
     }
 
     fn output(&mut self, name: &str, shape: Shape, offset: usize) -> Lower<Column> {
@@ -81,8 +96,12 @@ impl Lowering {
     fn rows_of(&mut self, body: &ast::Expr) -> Lower<Rows> {
         let is_map = matches!(&body.op, Op::Query(query) if query.form == Form::Map);
         if self.is_constant(body) {
-            self.evaluated.push(Evaluated { expression: self.text(body), span: self.context.span(body.offset) });
-            return self.fold(body).map_err(|error| self.fail(error)).and_then(|value| self.constant_result(value, is_map, body.offset));
+            self.evaluated
+                .push(Evaluated { expression: self.text(body), span: self.context.span(body.offset) });
+            return self
+                .fold(body)
+                .map_err(|error| self.fail(error))
+                .and_then(|value| self.constant_result(value, is_map, body.offset));
         }
         if let (Op::Query(query), true) = (&body.op, is_map)
             && let Some(entry) = self.attempt(|this| {
@@ -104,11 +123,20 @@ impl Lowering {
     fn constant_result(&mut self, value: Value, is_map: bool, offset: usize) -> Lower<Rows> {
         Ok(match value.entries().filter(|entries| is_map && !entries.is_empty()) {
             Some(entries) => {
-                let pair = |(key, value): (Value, Value)| Value::tuple(vec![if key.length().is_some() { key.as_json_key().into() } else { key }, value], None);
+                let pair = |(key, value): (Value, Value)| {
+                    Value::tuple(
+                        vec![if key.length().is_some() { key.as_json_key().into() } else { key }, value],
+                        None,
+                    )
+                };
                 let entry = self.constant_rows(&entries.into_iter().map(pair).collect(), offset)?;
                 (Whole::Map, entry.as_record().or_unsupported()?.fields.to_vec())
             }
-            None if matches!(value, Value::List(_) | Value::Set(_) | Value::Range(_) | Value::Tuple(_, None)) => {
+            None if matches!(
+                value,
+                Value::List(_) | Value::Set(_) | Value::Range(_) | Value::Tuple(_, None)
+            ) =>
+            {
                 (Whole::List, vec![self.constant_rows(&value, offset)?])
             }
             None => (Whole::Value, vec![self.constant_rows(&vec![value].into(), offset)?]),

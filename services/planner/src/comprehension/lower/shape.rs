@@ -47,7 +47,12 @@ pub(super) fn size_of(expr: &Expr) -> usize {
     let mut size = 0;
     let _ = expr.apply(|node| {
         size += 1;
-        Ok(if let Expr::InList(list) = node { size += size_of(&list.expr); TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+        Ok(if let Expr::InList(list) = node {
+            size += size_of(&list.expr);
+            TreeNodeRecursion::Jump
+        } else {
+            TreeNodeRecursion::Continue
+        })
     });
     size
 }
@@ -67,10 +72,15 @@ impl Column {
             // As narrow as it can be, so that a column is not widened to compare with it.
             Value::Decimal(exact) if exact.scale() <= 38 => {
                 let digits = exact.unscaled().unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1;
-                ScalarValue::Decimal128(Some(exact.unscaled()), digits.max(exact.scale()), exact.scale() as i8)
+                ScalarValue::Decimal128(
+                    Some(exact.unscaled()),
+                    digits.max(exact.scale()),
+                    exact.scale() as i8,
+                )
             }
             _ => {
-                let array = encode(std::slice::from_ref(value), &known, Layout::Plan).map_err(|_| Stop::Unsupported)?;
+                let array = encode(std::slice::from_ref(value), &known, Layout::Plan)
+                    .map_err(|_| Stop::Unsupported)?;
                 ScalarValue::try_from_array(&array, 0)?
             }
         };
@@ -103,10 +113,12 @@ impl Shape {
         match self {
             Self::Constant(value) => Type::of(value).bounded(),
             Self::Column(column) => column.known.clone(),
-            Self::Record(Record { fields, names, is_dict, .. }) => match (fields.iter().map(Self::known).collect(), names) {
-                (fields, Some(keys)) if *is_dict => Type::Dict(fields, keys.clone()),
-                (fields, _) => Type::Tuple(fields, names.clone()),
-            },
+            Self::Record(Record { fields, names, is_dict, .. }) => {
+                match (fields.iter().map(Self::known).collect(), names) {
+                    (fields, Some(keys)) if *is_dict => Type::Dict(fields, keys.clone()),
+                    (fields, _) => Type::Tuple(fields, names.clone()),
+                }
+            }
             Self::Many(many) if many.is_set => Type::Set(many.item.known().into()),
             Self::Many(many) => Type::list(many.item.known()),
         }
@@ -121,7 +133,11 @@ impl Shape {
         };
         let fields = field_names(&column.known).into_iter().zip(column.known.parts());
         Some(Record {
-            fields: fields.map(|(name, known)| Column::nullable(get_field(column.expr.clone(), name), known.clone()).into()).collect(),
+            fields: fields
+                .map(|(name, known)| {
+                    Column::nullable(get_field(column.expr.clone(), name), known.clone()).into()
+                })
+                .collect(),
             names: column.known.names().cloned(),
             is_dict: matches!(column.known, Type::Dict(..)),
             present: column.nullable.then(|| column.expr.clone().is_not_null()),
@@ -133,7 +149,9 @@ impl Shape {
         match self {
             Self::Constant(_) => Vec::new(),
             Self::Column(column) => vec![column.expr.clone()],
-            Self::Record(record) => record.fields.iter().flat_map(Self::exprs).chain(record.present.clone()).collect(),
+            Self::Record(record) => {
+                record.fields.iter().flat_map(Self::exprs).chain(record.present.clone()).collect()
+            }
             Self::Many(many) => many.anchor().into_iter().collect(),
         }
     }
@@ -152,7 +170,9 @@ impl Lowering {
                     arguments.extend([lit(name), self.pack(field)?.expr]);
                 }
                 Ok(match &record.present {
-                    Some(present) => Column::nullable(case(present.clone(), named_struct(arguments), None), known),
+                    Some(present) => {
+                        Column::nullable(case(present.clone(), named_struct(arguments), None), known)
+                    }
                     None => Column::new(named_struct(arguments), known),
                 })
             }

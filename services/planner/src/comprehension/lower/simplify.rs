@@ -1,7 +1,7 @@
 //! Rewrites functions of tables as the queries that they equal, so that only queries need lowering.
 
-use weir_comprehension::syntax::{Clause, ClauseKind, Expr, Form, Op, Slot, Target};
 use weir_comprehension::Value;
+use weir_comprehension::syntax::{Clause, ClauseKind, Expr, Form, Op, Slot, Target};
 
 use super::Lowering;
 use super::joins::Hint;
@@ -18,7 +18,8 @@ impl Lowering {
     pub(super) fn is_relational(&self, expr: &Expr) -> bool {
         let is_long = |clause: &Clause| {
             let iterates = matches!(clause.kind, ClauseKind::For(_) | ClauseKind::Window(_));
-            iterates && matches!(clause.args[0].as_constant(), Some(Value::Range(range)) if range.length() >= LONG_RANGE)
+            iterates
+                && matches!(clause.args[0].as_constant(), Some(Value::Range(range)) if range.length() >= LONG_RANGE)
         };
         expr.any(&|node| match &node.op {
             Op::Variable(slot) => self.tables.contains_key(slot),
@@ -40,7 +41,10 @@ impl Lowering {
     pub(super) fn simplify(&mut self, expr: &mut Expr) {
         expr.children_mut().for_each(|child| self.simplify(child));
         let offset = expr.offset;
-        if matches!(expr.as_call(), Some(("range", _))) && expr.free().is_empty() && let Ok(range) = self.fold(expr) {
+        if matches!(expr.as_call(), Some(("range", _)))
+            && expr.free().is_empty()
+            && let Ok(range) = self.fold(expr)
+        {
             *expr = Expr::constant(range, offset);
         }
         // The first items of a query are a LIMIT.
@@ -48,8 +52,10 @@ impl Lowering {
             && let Some(Value::Int(index @ 0..)) = index.as_constant()
             && self.is_relation(rows)
         {
-            let bounds = [Value::None, Value::Int(index.saturating_add(1)), Value::None].map(|bound| Expr::constant(bound, offset));
-            expr.args[0] = Expr::new(Op::Slice, [expr.args[0].take()].into_iter().chain(bounds).collect(), offset);
+            let bounds = [Value::None, Value::Int(index.saturating_add(1)), Value::None]
+                .map(|bound| Expr::constant(bound, offset));
+            expr.args[0] =
+                Expr::new(Op::Slice, [expr.args[0].take()].into_iter().chain(bounds).collect(), offset);
         }
         if let (Op::Call(keywords), [function, rows, rest @ ..]) = (&expr.op, &expr.args[..])
             && let Some(function) = function.as_builtin()
@@ -57,13 +63,22 @@ impl Lowering {
             && self.is_relation(rows)
         {
             let named = |name: &str| keywords.iter().position(|known| known == name).map(|at| &rest[at]);
-            if let Some(query) = self.as_query(function.name, rows, named("key"), named("reverse"), rest.len()) {
+            if let Some(query) =
+                self.as_query(function.name, rows, named("key"), named("reverse"), rest.len())
+            {
                 *expr = Expr { offset, ..query };
             }
         }
     }
 
-    fn as_query(&mut self, function: &str, rows: &Expr, key: Option<&Expr>, reverse: Option<&Expr>, options: usize) -> Option<Expr> {
+    fn as_query(
+        &mut self,
+        function: &str,
+        rows: &Expr,
+        key: Option<&Expr>,
+        reverse: Option<&Expr>,
+        options: usize,
+    ) -> Option<Expr> {
         let (offset, mut slot) = (rows.offset, self.new_slot("item"));
         let (mut form, mut result, mut clauses) = (Form::List, None, Vec::new());
         match (function, options) {
@@ -76,7 +91,8 @@ impl Lowering {
                 clauses.push(Clause::new(ClauseKind::Count(position), Vec::new()));
             }
             ("sorted", _) if options == key.iter().chain(&reverse).count() => {
-                let descending = reverse.map_or(Some(false), |reverse| Some(reverse.as_constant()?.is_true()))?;
+                let descending =
+                    reverse.map_or(Some(false), |reverse| Some(reverse.as_constant()?.is_true()))?;
                 let key = match key.map(|key| (&key.op, &key.args[..])) {
                     None => Expr::variable(slot, offset),
                     Some((Op::Lambda(parameters), [body])) if parameters.len() == 1 => {
@@ -85,7 +101,10 @@ impl Lowering {
                     }
                     Some(_) => return None,
                 };
-                clauses.push(Clause::new(ClauseKind::Order { descending: vec![descending], carried: vec![slot] }, vec![key]));
+                clauses.push(Clause::new(
+                    ClauseKind::Order { descending: vec![descending], carried: vec![slot] },
+                    vec![key],
+                ));
             }
             _ => return None,
         }
@@ -96,7 +115,12 @@ impl Lowering {
     /// `[item for item in rows]`.
     pub(super) fn items_of(&mut self, rows: &Expr) -> Expr {
         let item = self.new_slot("item");
-        Expr::query(Form::List, vec![Expr::variable(item, rows.offset)], vec![each(item, rows.clone())], rows.offset)
+        Expr::query(
+            Form::List,
+            vec![Expr::variable(item, rows.offset)],
+            vec![each(item, rows.clone())],
+            rows.offset,
+        )
     }
 }
 

@@ -32,21 +32,35 @@ pub(super) fn row_of(table: &dyn TableProvider, alias: &str) -> Shape {
     let field = |column: &connectors::Column| {
         let expr = column_of(alias, &column.name);
         Shape::Column(Column {
-            expr: if column.data_type == DataType::UInt64 { cast(expr, DataType::Decimal128(20, 0)) } else { expr },
+            expr: if column.data_type == DataType::UInt64 {
+                cast(expr, DataType::Decimal128(20, 0))
+            } else {
+                expr
+            },
             known: if column.json { Type::Json } else { type_of(&column.data_type) },
             nullable: column.nullable,
         })
     };
     let names = Names::of_row(columns.iter().map(|column| column.name.as_str().into()).collect());
-    Shape::Record(Record { fields: columns.iter().map(field).collect(), names: Some(names), is_dict: false, present: None })
+    Shape::Record(Record {
+        fields: columns.iter().map(field).collect(),
+        names: Some(names),
+        is_dict: false,
+        present: None,
+    })
 }
 
 /// A constant list's item, which can be None only where one of them is.
 fn item_in(array: &ArrayRef, column: Column) -> Shape {
     let shape = Shape::Column(Column { nullable: array.logical_null_count() > 0, ..column });
     let Some(record) = shape.as_record().filter(|record| record.present.is_none()) else { return shape };
-    let field = |(field, array): (&Shape, _)| if let Shape::Column(column) = field { item_in(array, column.clone()) } else { field.clone() };
-    Shape::Record(Record { fields: record.fields.iter().zip(array.as_struct().columns()).map(field).collect(), ..record })
+    let field = |(field, array): (&Shape, _)| {
+        if let Shape::Column(column) = field { item_in(array, column.clone()) } else { field.clone() }
+    };
+    Shape::Record(Record {
+        fields: record.fields.iter().zip(array.as_struct().columns()).map(field).collect(),
+        ..record
+    })
 }
 
 impl Lowering {
@@ -64,7 +78,8 @@ impl Lowering {
         }
         match (&source.op, &source.args[..]) {
             (Op::Path { descendants }, [from, label])
-                if let Some(found) = self.attempt(|this| this.path(from, label.as_text().or_unsupported()?, *descendants))? =>
+                if let Some(found) = self
+                    .attempt(|this| this.path(from, label.as_text().or_unsupported()?, *descendants))? =>
             {
                 Ok(found)
             }
@@ -92,7 +107,12 @@ impl Lowering {
                     self.settle_rows()?;
                 }
                 let order = if self.stream.sorted { self.stream.order.clone() } else { Vec::new() };
-                self.join_all().wrap(|input| Node::Slice { input, order, skip, fetch: stop.map(|stop| stop.saturating_sub(skip)) });
+                self.join_all().wrap(|input| Node::Slice {
+                    input,
+                    order,
+                    skip,
+                    fetch: stop.map(|stop| stop.saturating_sub(skip)),
+                });
                 Ok(item)
             }
             _ => {
@@ -112,9 +132,12 @@ impl Lowering {
     }
 
     fn scan(&mut self, name: &str, table: Arc<dyn TableProvider>) -> Lower<(String, Stream)> {
-        let mut choices = (1..).map(|count| if count == 1 { name.to_owned() } else { format!("{name}_{count}") });
+        let mut choices =
+            (1..).map(|count| if count == 1 { name.to_owned() } else { format!("{name}_{count}") });
         let alias = choices.find(|alias| self.aliases.insert(alias.clone())).unwrap_or_default();
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(alias.as_str()), provider_as_source(table), None)?.build()?;
+        let plan =
+            LogicalPlanBuilder::scan(TableReference::bare(alias.as_str()), provider_as_source(table), None)?
+                .build()?;
         Ok((alias.clone(), Stream { parts: vec![Part::new(plan, &alias)], ..Stream::default() }))
     }
 
@@ -123,24 +146,46 @@ impl Lowering {
         let (rows, key, item) = match value {
             // The series would overflow in taking the step after its last.
             Value::Range(range) if range.stop.checked_add(range.step).is_some() => {
-                let args = GenSeriesArgs::Int64Args { start: range.start, end: range.stop, step: range.step, include_end: false, name: "range" };
+                let args = GenSeriesArgs::Int64Args {
+                    start: range.start,
+                    end: range.stop,
+                    step: range.step,
+                    include_end: false,
+                    name: "range",
+                };
                 let schema = Schema::new(vec![Field::new("value", DataType::Int64, false)]);
-                let (alias, rows) = self.scan("range", Arc::new(GenerateSeriesTable::new(schema.into(), args)))?;
+                let (alias, rows) =
+                    self.scan("range", Arc::new(GenerateSeriesTable::new(schema.into(), args)))?;
                 let number = column_of(&alias, "value");
-                (rows, number.clone().sort(range.step > 0, range.step < 0), Column::new(number, Type::Int).into())
+                (
+                    rows,
+                    number.clone().sort(range.step > 0, range.step < 0),
+                    Column::new(number, Type::Int).into(),
+                )
             }
             _ => {
                 let items: Vec<_> = items.collect();
                 let known = Type::of_all(items.iter()).bounded();
-                let values = encode(&items, &known, Layout::Plan).map_err(|error| self.fail(error.at(offset)))?;
+                let values =
+                    encode(&items, &known, Layout::Plan).map_err(|error| self.fail(error.at(offset)))?;
                 let positions: ArrayRef = Arc::new(Int64Array::from_iter_values(0..items.len() as i64));
-                let all = RecordBatch::try_from_iter_with_nullable([("item", values, true), ("position", positions, false)]);
+                let all = RecordBatch::try_from_iter_with_nullable([
+                    ("item", values, true),
+                    ("position", positions, false),
+                ]);
                 let all = all.map_err(datafusion::common::DataFusionError::from)?;
-                let batches = (0..all.num_rows()).step_by(BATCH_ROWS).map(|first| all.slice(first, BATCH_ROWS.min(all.num_rows() - first)));
+                let batches = (0..all.num_rows())
+                    .step_by(BATCH_ROWS)
+                    .map(|first| all.slice(first, BATCH_ROWS.min(all.num_rows() - first)));
                 let in_order = vec![vec![super::relation::column("position").sort(true, false)]];
-                let table = MemTable::try_new(all.schema(), vec![batches.collect()])?.with_sort_order(in_order);
+                let table =
+                    MemTable::try_new(all.schema(), vec![batches.collect()])?.with_sort_order(in_order);
                 let (alias, rows) = self.scan("list", Arc::new(table))?;
-                (rows, column_of(&alias, "position").sort(true, false), item_in(all.column(0), Column::new(column_of(&alias, "item"), known)))
+                (
+                    rows,
+                    column_of(&alias, "position").sort(true, false),
+                    item_in(all.column(0), Column::new(column_of(&alias, "item"), known)),
+                )
             }
         };
         self.absorb(Stream { order: vec![key], sorted: true, ..rows }).map(|()| item)

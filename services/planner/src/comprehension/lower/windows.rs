@@ -25,11 +25,18 @@ impl Lowering {
         let site = Site::new(self.new_column("window"), self.stream.clone(), SiteKind::Window(frame));
         let position = site.add(Some(Call::Position), lit(1i64));
         self.stream.parts = vec![site.part()];
-        (self.stream.order, self.stream.sorted, self.stream.has_ties) = (vec![position.clone().sort(true, false)], true, false);
+        (self.stream.order, self.stream.sorted, self.stream.has_ties) =
+            (vec![position.clone().sort(true, false)], true, false);
         Ok((site, position))
     }
 
-    pub(super) fn windows(&mut self, window: &Window, source: &ast::Expr, start: &ast::Expr, end: &ast::Expr) -> Lower<()> {
+    pub(super) fn windows(
+        &mut self,
+        window: &Window,
+        source: &ast::Expr,
+        start: &ast::Expr,
+        end: &ast::Expr,
+    ) -> Lower<()> {
         let size = window.size(end).or_unsupported()?;
         let always = start.as_constant().is_some_and(|start| start.is_true());
         require(self.stream.parts.is_empty() && (window.sliding || always))?;
@@ -53,7 +60,8 @@ impl Lowering {
             (Some(window.items), Shape::Many(Many::of(site.clone(), item.clone()).into())),
         ];
         for (slot, call) in neighbours.into_iter().filter(|(slot, _)| slot.is_some()) {
-            let (shifted, faults) = self.catching(|this| this.shifted(&item, &site, call, call != Call::FromEnd(0)))?;
+            let (shifted, faults) =
+                self.catching(|this| this.shifted(&item, &site, call, call != Call::FromEnd(0)))?;
             require(faults.is_empty()).map(|()| variables.push((slot, shifted)))?;
         }
         for (slot, shape) in variables {
@@ -67,7 +75,12 @@ impl Lowering {
         let Shape::Record(record) = item else {
             let column = self.pack(item)?;
             require(site.rows.borrow().computes(&column.expr))?;
-            return Ok(Column { expr: site.add(Some(call), column.expr), nullable: column.nullable || may_be_missing, ..column }.into());
+            return Ok(Column {
+                expr: site.add(Some(call), column.expr),
+                nullable: column.nullable || may_be_missing,
+                ..column
+            }
+            .into());
         };
         let present = record.present.clone().or(may_be_missing.then(|| lit(true)));
         let present = present.map(|present| site.add(Some(call), present).is_true());

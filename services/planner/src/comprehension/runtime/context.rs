@@ -46,7 +46,11 @@ impl Context {
             text,
             file,
             memory: MemoryConsumer::new("evaluator").register(&state.runtime_env().memory_pool),
-            started: state.execution_props().query_execution_start_time.unwrap_or_else(chrono::Utc::now).naive_utc(),
+            started: state
+                .execution_props()
+                .query_execution_start_time
+                .unwrap_or_else(chrono::Utc::now)
+                .naive_utc(),
             cancelled: false.into(),
             reads_tables: false.into(),
             faults: Mutex::default(),
@@ -56,7 +60,9 @@ impl Context {
     pub(crate) fn number(&self, error: weir_comprehension::Error) -> i32 {
         let (mut faults, kind) = (self.faults.lock(), (error.0.offset, error.0.exception as u8));
         match faults.latest.get(&kind) {
-            Some(&last) if faults.all.len() >= MAX_DISTINCT_FAULTS || faults.all[last as usize] == error => last,
+            Some(&last) if faults.all.len() >= MAX_DISTINCT_FAULTS || faults.all[last as usize] == error => {
+                last
+            }
             _ => {
                 let number = faults.all.len() as i32;
                 faults.all.push(error);
@@ -111,8 +117,17 @@ impl Context {
 
     /// Arithmetic that overflows in an operator, or in a source, fails at once and in their words.
     pub(crate) fn as_python(&self, error: Error) -> Error {
-        let words = ["verflow", "out of range", "Can't cast value", "Cannot cast to", "too large to store", "does not fit"];
-        if matches!(error.code, Code::InvalidValue | Code::SourceError) && words.iter().any(|word| error.detail.contains(word)) {
+        let words = [
+            "verflow",
+            "out of range",
+            "Can't cast value",
+            "Cannot cast to",
+            "too large to store",
+            "does not fit",
+        ];
+        if matches!(error.code, Code::InvalidValue | Code::SourceError)
+            && words.iter().any(|word| error.detail.contains(word))
+        {
             return self.convert(Exception::Overflow.error(error.detail));
         }
         error
@@ -132,7 +147,11 @@ impl Host for Context {
     }
 
     fn check(&self) -> weir_comprehension::Result<()> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(Exception::Cancelled.error("the query was cancelled")) } else { Ok(()) }
+        if self.cancelled.load(Ordering::Relaxed) {
+            Err(Exception::Cancelled.error("the query was cancelled"))
+        } else {
+            Ok(())
+        }
     }
 
     fn now(&self) -> NaiveDateTime {

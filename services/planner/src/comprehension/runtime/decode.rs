@@ -12,7 +12,8 @@ use weir_core::{shape, types};
 /// The type of a table's column.
 pub(crate) fn type_of(data_type: &DataType) -> Type {
     use DataType::*;
-    let inner = |field: &FieldRef| if shape::is_json(field) { Type::Json } else { type_of(field.data_type()) };
+    let inner =
+        |field: &FieldRef| if shape::is_json(field) { Type::Json } else { type_of(field.data_type()) };
     match types::plain(data_type) {
         Null => Type::None,
         Boolean => Type::Bool,
@@ -52,8 +53,12 @@ fn out_of_range() -> Error {
 /// Only `known` tells a dict from a tuple, or a packed value from bytes. The rest is in the array's own type.
 pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
     use DataType::*;
-    let cast = |to: &DataType| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).map_err(unreadable);
-    let text = |text: &str| if *known == Type::Json { Value::from_json(text, &Demand::All) } else { Ok(text.into()) };
+    let cast = |to: &DataType| {
+        cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).map_err(unreadable)
+    };
+    let text = |text: &str| {
+        if *known == Type::Json { Value::from_json(text, &Demand::All) } else { Ok(text.into()) }
+    };
     let part = |index: usize| known.parts().get(index).unwrap_or(&Type::Any);
     match array.data_type() {
         Null => Ok(vec![Value::None; array.len()]),
@@ -63,11 +68,13 @@ pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
         Utf8 => each(array.as_string::<i32>(), text),
         LargeUtf8 => each(array.as_string::<i64>(), text),
         Utf8View => each(array.as_string_view(), text),
-        LargeBinary if *known != Type::Bytes => {
-            each(array.as_binary::<i64>(), |bytes| Value::unpack(bytes).ok_or_else(|| unreadable("it is not a packed value")))
-        }
+        LargeBinary if *known != Type::Bytes => each(array.as_binary::<i64>(), |bytes| {
+            Value::unpack(bytes).ok_or_else(|| unreadable("it is not a packed value"))
+        }),
         Binary => each(array.as_binary::<i32>(), |bytes| Ok(Value::Bytes(bytes.into()))),
-        Decimal128(_, scale) => each(array.as_primitive::<Decimal128Type>(), |digits| decimal(digits, *scale)),
+        Decimal128(_, scale) => {
+            each(array.as_primitive::<Decimal128Type>(), |digits| decimal(digits, *scale))
+        }
         Decimal256(_, scale) => each(array.as_primitive::<Decimal256Type>(), |mut digits| {
             // A number without a declared scale has many zeros at its end.
             let (mut scale, ten) = (*scale, i256::from(10));
@@ -76,20 +83,33 @@ pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
             }
             decimal(digits.to_i128().ok_or_else(out_of_range)?, scale)
         }),
-        Date32 => each(array.as_primitive::<Date32Type>(), |days| Ok(Value::Date(date32_to_datetime(days).ok_or_else(out_of_range)?.date()))),
-        Timestamp(TimeUnit::Microsecond, zone) => each(array.as_primitive::<TimestampMicrosecondType>(), |micros| {
-            Ok(Value::DateTime(timestamp_us_to_datetime(micros).ok_or_else(out_of_range)?, zone.is_some()))
+        Date32 => each(array.as_primitive::<Date32Type>(), |days| {
+            Ok(Value::Date(date32_to_datetime(days).ok_or_else(out_of_range)?.date()))
         }),
-        Time64(TimeUnit::Microsecond) => {
-            each(array.as_primitive::<Time64MicrosecondType>(), |micros| time64us_to_time(micros).map(Value::Time).ok_or_else(out_of_range))
+        Timestamp(TimeUnit::Microsecond, zone) => {
+            each(array.as_primitive::<TimestampMicrosecondType>(), |micros| {
+                Ok(Value::DateTime(
+                    timestamp_us_to_datetime(micros).ok_or_else(out_of_range)?,
+                    zone.is_some(),
+                ))
+            })
         }
-        Duration(TimeUnit::Microsecond) => each(array.as_primitive::<DurationMicrosecondType>(), |micros| Ok(Value::Delta(micros))),
-        // As Python's drivers do, this takes a month as 30 days.
-        Interval(IntervalUnit::MonthDayNano) => each(array.as_primitive::<IntervalMonthDayNanoType>(), |length| {
-            let days = i64::from(length.months) * 30 + i64::from(length.days);
-            let micros = days.checked_mul(86_400_000_000).and_then(|micros| micros.checked_add(length.nanoseconds / 1000));
-            micros.map(Value::Delta).ok_or_else(out_of_range)
+        Time64(TimeUnit::Microsecond) => each(array.as_primitive::<Time64MicrosecondType>(), |micros| {
+            time64us_to_time(micros).map(Value::Time).ok_or_else(out_of_range)
         }),
+        Duration(TimeUnit::Microsecond) => {
+            each(array.as_primitive::<DurationMicrosecondType>(), |micros| Ok(Value::Delta(micros)))
+        }
+        // As Python's drivers do, this takes a month as 30 days.
+        Interval(IntervalUnit::MonthDayNano) => {
+            each(array.as_primitive::<IntervalMonthDayNanoType>(), |length| {
+                let days = i64::from(length.months) * 30 + i64::from(length.days);
+                let micros = days
+                    .checked_mul(86_400_000_000)
+                    .and_then(|micros| micros.checked_add(length.nanoseconds / 1000));
+                micros.map(Value::Delta).ok_or_else(out_of_range)
+            })
+        }
         List(_) => {
             let list = array.as_list::<i32>();
             let mut items = within(list.values(), list.value_offsets(), part(0))?;
@@ -106,13 +126,18 @@ pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
         }
         Struct(fields) => {
             let columns = array.as_struct().columns().iter().enumerate();
-            let mut columns = columns.map(|(index, column)| decode(column, part(index)).map(Vec::into_iter)).collect::<Result<Vec<_>>>()?;
-            let names = if let Type::Tuple(_, names) = known { names.clone() } else { Some(row_names(fields)) };
+            let mut columns = columns
+                .map(|(index, column)| decode(column, part(index)).map(Vec::into_iter))
+                .collect::<Result<Vec<_>>>()?;
+            let names =
+                if let Type::Tuple(_, names) = known { names.clone() } else { Some(row_names(fields)) };
             let row = |row| {
                 let values: Vec<_> = columns.iter_mut().filter_map(Iterator::next).collect();
                 match known {
                     _ if array.is_null(row) => Value::None,
-                    Type::Dict(_, keys) => keys.iter().cloned().map(Value::Str).zip(values).collect::<Dict>().into(),
+                    Type::Dict(_, keys) => {
+                        keys.iter().cloned().map(Value::Str).zip(values).collect::<Dict>().into()
+                    }
                     _ => Value::tuple(values, names.clone()),
                 }
             };
@@ -132,7 +157,11 @@ pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
                 FixedSizeList(item, _) => List(item.clone()),
                 _ => types::plain(other),
             };
-            if simpler == *other { Err(unreadable(format!("it is a {}", types::sql_name(other)))) } else { decode(&cast(&simpler)?, known) }
+            if simpler == *other {
+                Err(unreadable(format!("it is a {}", types::sql_name(other))))
+            } else {
+                decode(&cast(&simpler)?, known)
+            }
         }
     }
 }
@@ -141,7 +170,10 @@ fn decimal(digits: i128, scale: i8) -> Result<Value> {
     Decimal::new(digits, scale.into()).map(Value::from)
 }
 
-fn each<T>(items: impl IntoIterator<Item = Option<T>>, convert: impl Fn(T) -> Result<Value>) -> Result<Vec<Value>> {
+fn each<T>(
+    items: impl IntoIterator<Item = Option<T>>,
+    convert: impl Fn(T) -> Result<Value>,
+) -> Result<Vec<Value>> {
     let items = items.into_iter();
     let mut values = Vec::with_capacity(items.size_hint().0);
     for item in items {
@@ -157,6 +189,8 @@ fn within(values: &ArrayRef, offsets: &[i32], known: &Type) -> Result<std::vec::
 }
 
 fn runs(array: &dyn Array, offsets: &[i32], mut take: impl FnMut(usize) -> Value) -> Vec<Value> {
-    let run = |(row, ends): (usize, &[i32])| Some(take((ends[1] - ends[0]) as usize)).filter(|_| array.is_valid(row)).into();
+    let run = |(row, ends): (usize, &[i32])| {
+        Some(take((ends[1] - ends[0]) as usize)).filter(|_| array.is_valid(row)).into()
+    };
     offsets.windows(2).enumerate().map(run).collect()
 }

@@ -30,7 +30,8 @@ pub(crate) enum Layout {
 
 /// A tuple's fields have their positions as names.
 pub(crate) fn field_names(record: &Type) -> Vec<String> {
-    let name = |index: usize| record.names().map_or_else(|| index.to_string(), |names| names[index].to_string());
+    let name =
+        |index: usize| record.names().map_or_else(|| index.to_string(), |names| names[index].to_string());
     (0..record.parts().len()).map(name).collect()
 }
 
@@ -56,15 +57,22 @@ pub(crate) fn field_of(name: &str, known: &Type, layout: Layout) -> Field {
         Type::Delta => DataType::Duration(TimeUnit::Microsecond),
         Type::List(item) | Type::Set(item) => DataType::List(field_of("item", item, layout).into()),
         Type::Tuple(parts, _) | Type::Dict(parts, _) => {
-            let fields: Fields = field_names(known).iter().zip(parts).map(|(name, part)| field_of(name, part, layout)).collect();
+            let fields: Fields = field_names(known)
+                .iter()
+                .zip(parts)
+                .map(|(name, part)| field_of(name, part, layout))
+                .collect();
             let is_array = known.names().is_none() && layout == Layout::Result;
-            return field(DataType::Struct(fields)).with_metadata(is_array.then(|| Row::Array.entry()).into_iter().collect());
+            return field(DataType::Struct(fields))
+                .with_metadata(is_array.then(|| Row::Array.entry()).into_iter().collect());
         }
     })
 }
 
 fn too_large() -> Error {
-    Exception::TooLarge.error("the values of one batch of rows are too large").with_hint("aggregate the lists, or go through them with for")
+    Exception::TooLarge
+        .error("the values of one batch of rows are too large")
+        .with_hint("aggregate the lists, or go through them with for")
 }
 
 fn misfit(value: &Value) -> Error {
@@ -73,7 +81,10 @@ fn misfit(value: &Value) -> Error {
 
 fn each<A: FromIterator<Option<T>>, T>(values: &[Value], convert: impl Fn(&Value) -> Option<T>) -> Result<A> {
     let mut failed = None;
-    let array = values.iter().map(|value| convert(value).or_else(|| (!value.is_none()).then(|| failed = Some(value)).and(None))).collect();
+    let array = values
+        .iter()
+        .map(|value| convert(value).or_else(|| (!value.is_none()).then(|| failed = Some(value)).and(None)))
+        .collect();
     failed.map_or(Ok(array), |value| Err(misfit(value)))
 }
 
@@ -81,7 +92,11 @@ fn nulls(values: &[Value]) -> Option<NullBuffer> {
     values.iter().any(Value::is_none).then(|| values.iter().map(|value| !value.is_none()).collect())
 }
 
-fn written(values: &[Value], write: impl Fn(&Value, &mut Vec<u8>) -> Result<()>, nulls: Option<NullBuffer>) -> Result<LargeBinaryArray> {
+fn written(
+    values: &[Value],
+    write: impl Fn(&Value, &mut Vec<u8>) -> Result<()>,
+    nulls: Option<NullBuffer>,
+) -> Result<LargeBinaryArray> {
     let (mut bytes, mut ends) = (Vec::new(), vec![0]);
     for (row, value) in values.iter().enumerate() {
         if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
@@ -97,7 +112,8 @@ pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<A
     let micros = |value: &Value| value.as_moment().map(|moment| moment.and_utc().timestamp_micros());
     let digits = |value: &Value, scale: i8| {
         let exact = value.as_decimal()?;
-        let unit = i256::from(10).checked_pow(u32::try_from(i16::from(scale) - i16::from(exact.scale())).ok()?)?;
+        let unit =
+            i256::from(10).checked_pow(u32::try_from(i16::from(scale) - i16::from(exact.scale())).ok()?)?;
         i256::from_i128(exact.unscaled()).checked_mul(unit)
     };
     let key = |value: &Value, out: &mut Vec<u8>| {
@@ -105,16 +121,21 @@ pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<A
         Ok(())
     };
     Ok(match field.data_type() {
-        DataType::LargeBinary if layout == Layout::Plan => Arc::new(written(values, Value::pack, nulls(values))?),
+        DataType::LargeBinary if layout == Layout::Plan => {
+            Arc::new(written(values, Value::pack, nulls(values))?)
+        }
         DataType::LargeBinary => Arc::new(written(values, key, None)?),
         DataType::Utf8 if known.is_dynamic() => {
-            arrow::compute::cast(&written(values, Value::write_json, nulls(values))?, &DataType::Utf8).map_err(|_| too_large())?
+            arrow::compute::cast(&written(values, Value::write_json, nulls(values))?, &DataType::Utf8)
+                .map_err(|_| too_large())?
         }
         DataType::Utf8 => {
             let mut texts = StringBuilder::with_capacity(values.len(), 0);
             for value in values {
                 match value {
-                    Value::Str(text) if texts.values_slice().len() + text.len() > i32::MAX as usize => return Err(too_large()),
+                    Value::Str(text) if texts.values_slice().len() + text.len() > i32::MAX as usize => {
+                        return Err(too_large());
+                    }
                     Value::Str(text) => texts.append_value(text),
                     Value::None => texts.append_null(),
                     other => return Err(misfit(other)),
@@ -122,22 +143,31 @@ pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<A
             }
             Arc::new(texts.finish())
         }
-        DataType::Boolean => Arc::new(each::<BooleanArray, _>(values, |value| value.as_int().map(|bit| bit != 0))?),
+        DataType::Boolean => {
+            Arc::new(each::<BooleanArray, _>(values, |value| value.as_int().map(|bit| bit != 0))?)
+        }
         DataType::Int64 => Arc::new(each::<Int64Array, _>(values, Value::as_int)?),
         DataType::Float64 => Arc::new(each::<Float64Array, _>(values, Value::as_float)?),
         own @ DataType::Decimal128(_, scale) => {
-            let exact = |value: &Value| value.as_decimal().filter(|exact| exact.scale() == *scale as u8).map(|exact| exact.unscaled());
-            let array: Decimal128Array = each(values, |value| exact(value).or_else(|| digits(value, *scale)?.to_i128()))?;
+            let exact = |value: &Value| {
+                value.as_decimal().filter(|exact| exact.scale() == *scale as u8).map(|exact| exact.unscaled())
+            };
+            let array: Decimal128Array =
+                each(values, |value| exact(value).or_else(|| digits(value, *scale)?.to_i128()))?;
             Arc::new(array.with_data_type(own.clone()))
         }
-        own @ DataType::Decimal256(_, scale) => {
-            Arc::new(each::<Decimal256Array, _>(values, |value| digits(value, *scale))?.with_data_type(own.clone()))
+        own @ DataType::Decimal256(_, scale) => Arc::new(
+            each::<Decimal256Array, _>(values, |value| digits(value, *scale))?.with_data_type(own.clone()),
+        ),
+        DataType::Binary => Arc::new(each::<BinaryArray, _>(values, |value| {
+            if let Value::Bytes(bytes) = value { Some(bytes.clone()) } else { None }
+        })?),
+        DataType::Date32 => Arc::new(each::<Date32Array, _>(values, |value| {
+            Some(Date32Type::from_naive_date(value.as_moment()?.date()))
+        })?),
+        own @ DataType::Timestamp(..) => {
+            Arc::new(each::<TimestampMicrosecondArray, _>(values, micros)?.with_data_type(own.clone()))
         }
-        DataType::Binary => {
-            Arc::new(each::<BinaryArray, _>(values, |value| if let Value::Bytes(bytes) = value { Some(bytes.clone()) } else { None })?)
-        }
-        DataType::Date32 => Arc::new(each::<Date32Array, _>(values, |value| Some(Date32Type::from_naive_date(value.as_moment()?.date())))?),
-        own @ DataType::Timestamp(..) => Arc::new(each::<TimestampMicrosecondArray, _>(values, micros)?.with_data_type(own.clone())),
         DataType::Time64(_) => Arc::new(each::<Time64MicrosecondArray, _>(values, |value| {
             if let Value::Time(time) = value { (*time - NaiveTime::MIN).num_microseconds() } else { None }
         })?),

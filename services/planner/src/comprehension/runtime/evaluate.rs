@@ -44,7 +44,14 @@ pub(crate) struct Evaluate {
 }
 
 impl Evaluate {
-    pub(crate) fn new(text: &str, prepared: Prepared, arguments: Vec<Argument>, known: Type, layout: Layout, context: Arc<Context>) -> Self {
+    pub(crate) fn new(
+        text: &str,
+        prepared: Prepared,
+        arguments: Vec<Argument>,
+        known: Type,
+        layout: Layout,
+        context: Arc<Context>,
+    ) -> Self {
         Self {
             name: format!("evaluate<{text}>"),
             prepared,
@@ -61,10 +68,16 @@ impl Evaluate {
 
     fn read(&self, argument: &Argument, columns: &[ColumnarValue], rows: usize) -> Result<Vec<Value>> {
         let array = |column: &ColumnarValue| column.to_array(rows).map(|array| array.slice(0, rows));
-        let mut values = decode(&array(&columns[0])?, &argument.known).map_err(|error| self.context.convert(error))?;
-        if let Some(faults) = columns.get(1).map(array).transpose()?.filter(|faults| faults.null_count() < rows) {
+        let mut values =
+            decode(&array(&columns[0])?, &argument.known).map_err(|error| self.context.convert(error))?;
+        if let Some(faults) =
+            columns.get(1).map(array).transpose()?.filter(|faults| faults.null_count() < rows)
+        {
             for (value, fault) in values.iter_mut().zip(faults.as_primitive::<Int32Type>()) {
-                *value = fault.map_or_else(|| std::mem::take(value), |fault| Value::Failed(self.context.fault(fault).into()));
+                *value = fault.map_or_else(
+                    || std::mem::take(value),
+                    |fault| Value::Failed(self.context.fault(fault).into()),
+                );
             }
         }
         Ok(values)
@@ -81,7 +94,9 @@ impl Evaluate {
             if !argument.fixed {
                 inputs.push((argument.slot, self.read(argument, own, rows)?.into_iter()));
             } else if is_new {
-                evaluator.set_lasting(argument.slot, self.read(argument, own, 1)?.swap_remove(0)).map_err(fail)?;
+                evaluator
+                    .set_lasting(argument.slot, self.read(argument, own, 1)?.swap_remove(0))
+                    .map_err(fail)?;
             }
         }
         let (mut values, mut faults) = (Vec::with_capacity(rows), Vec::new());

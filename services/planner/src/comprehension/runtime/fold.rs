@@ -61,7 +61,9 @@ struct Folded {
 impl Folded {
     fn add(&mut self, item: Value) -> weir_comprehension::Result<()> {
         match self.fold.best {
-            None => self.value = if self.value.is_none() { &Value::Int(0) } else { &self.value }.plus(&item)?,
+            None => {
+                self.value = if self.value.is_none() { &Value::Int(0) } else { &self.value }.plus(&item)?
+            }
             Some(wanted) if self.value.is_none() || item.beats(&self.value, wanted)? => self.value = item,
             Some(_) => {}
         }
@@ -72,7 +74,9 @@ impl Folded {
 impl Accumulator for Folded {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let items = decode(&columns[0], &Type::Any).map_err(|error| self.fold.context.convert(error))?;
-        if let Err(error) = items.into_iter().filter(|item| !item.is_none()).try_for_each(|item| self.add(item)) {
+        if let Err(error) =
+            items.into_iter().filter(|item| !item.is_none()).try_for_each(|item| self.add(item))
+        {
             self.fault.get_or_insert_with(|| self.fold.context.number(error.at(self.fold.offset)));
         }
         Ok(())
@@ -85,9 +89,12 @@ impl Accumulator for Folded {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let value = encode(std::slice::from_ref(&self.value), &Type::Any, Layout::Plan).map_err(|error| self.fold.context.convert(error))?;
+        let value = encode(std::slice::from_ref(&self.value), &Type::Any, Layout::Plan)
+            .map_err(|error| self.fold.context.convert(error))?;
         let columns = vec![value, Arc::new(Int32Array::from(vec![self.fault]))];
-        Ok(ScalarValue::Struct(StructArray::try_new(outcome_fields(&Type::Any, Layout::Plan), columns, None)?.into()))
+        Ok(ScalarValue::Struct(
+            StructArray::try_new(outcome_fields(&Type::Any, Layout::Plan), columns, None)?.into(),
+        ))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -18,11 +18,14 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, SortExpr, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_expr::{
+    EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExpr, PhysicalSortExpr,
+};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties,
 };
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
@@ -43,11 +46,22 @@ pub(crate) struct Frames {
 }
 
 impl Frames {
-    pub(crate) fn plan(input: LogicalPlan, frame: Frame, order: Vec<SortExpr>, calls: Vec<(String, Call, Expr)>) -> Result<LogicalPlan> {
-        Self::new(input, frame, order, calls).map(|node| LogicalPlan::Extension(Extension { node: Arc::new(node) }))
+    pub(crate) fn plan(
+        input: LogicalPlan,
+        frame: Frame,
+        order: Vec<SortExpr>,
+        calls: Vec<(String, Call, Expr)>,
+    ) -> Result<LogicalPlan> {
+        Self::new(input, frame, order, calls)
+            .map(|node| LogicalPlan::Extension(Extension { node: Arc::new(node) }))
     }
 
-    fn new(input: LogicalPlan, frame: Frame, order: Vec<SortExpr>, calls: Vec<(String, Call, Expr)>) -> Result<Self> {
+    fn new(
+        input: LogicalPlan,
+        frame: Frame,
+        order: Vec<SortExpr>,
+        calls: Vec<(String, Call, Expr)>,
+    ) -> Result<Self> {
         let field = |(name, call, argument): &(String, Call, Expr)| {
             Ok(Field::new(name, call.data_type(&argument.get_type(input.schema())?), *call != Call::Position))
         };
@@ -62,7 +76,11 @@ impl PartialOrd for Frames {
     }
 }
 
-fn describe(frame: Frame, calls: impl Iterator<Item = (Call, impl fmt::Display)>, f: &mut fmt::Formatter) -> fmt::Result {
+fn describe(
+    frame: Frame,
+    calls: impl Iterator<Item = (Call, impl fmt::Display)>,
+    f: &mut fmt::Formatter,
+) -> fmt::Result {
     let calls: Vec<_> = calls.map(|(call, argument)| format!("{call:?}({argument})")).collect();
     write!(f, "FixedWindows: size={}, step={}, [{}]", frame.size, frame.step, calls.join(", "))
 }
@@ -81,7 +99,12 @@ impl UserDefinedLogicalNodeCore for Frames {
     }
 
     fn expressions(&self) -> Vec<Expr> {
-        self.order.iter().map(|key| &key.expr).chain(self.calls.iter().map(|(.., argument)| argument)).cloned().collect()
+        self.order
+            .iter()
+            .map(|key| &key.expr)
+            .chain(self.calls.iter().map(|(.., argument)| argument))
+            .cloned()
+            .collect()
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -91,12 +114,15 @@ impl UserDefinedLogicalNodeCore for Frames {
     fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
         let mut exprs = exprs.into_iter().map(Expr::unalias);
         let order = self.order.iter().zip(&mut exprs).map(|(key, expr)| key.with_expr(expr)).collect();
-        let calls = self.calls.iter().zip(exprs).map(|((name, call, _), argument)| (name.clone(), *call, argument));
+        let calls =
+            self.calls.iter().zip(exprs).map(|((name, call, _), argument)| (name.clone(), *call, argument));
         Self::new(inputs.swap_remove(0), self.frame, order, calls.collect())
     }
 
     fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
-        Some(vec![wanted.iter().copied().filter(|index| *index < self.input.schema().fields().len()).collect()])
+        Some(vec![
+            wanted.iter().copied().filter(|index| *index < self.input.schema().fields().len()).collect(),
+        ])
     }
 }
 
@@ -117,11 +143,19 @@ impl ExtensionPlanner for FramesPlanner {
         let physical = |expr| planner.create_physical_expr(expr, node.input.schema(), session, planning);
         let key = |key: &SortExpr| {
             let options = arrow::compute::SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-            planner.create_physical_expr(&key.expr, node.input.schema(), session, planning).map(|expr| PhysicalSortExpr::new(expr, options))
+            planner
+                .create_physical_expr(&key.expr, node.input.schema(), session, planning)
+                .map(|expr| PhysicalSortExpr::new(expr, options))
         };
         let order = LexOrdering::new(node.order.iter().map(key).collect::<Result<Vec<_>>>()?);
-        let calls = node.calls.iter().map(|(name, call, argument)| Ok((name.clone(), *call, physical(argument)?)));
-        Ok(Some(Arc::new(FramesExec::new(inputs[0].clone(), node.frame, order, calls.collect::<Result<_>>()?)?)))
+        let calls =
+            node.calls.iter().map(|(name, call, argument)| Ok((name.clone(), *call, physical(argument)?)));
+        Ok(Some(Arc::new(FramesExec::new(
+            inputs[0].clone(),
+            node.frame,
+            order,
+            calls.collect::<Result<_>>()?,
+        )?)))
     }
 }
 
@@ -135,16 +169,35 @@ struct FramesExec {
 }
 
 impl FramesExec {
-    fn new(input: Arc<dyn ExecutionPlan>, frame: Frame, order: Option<LexOrdering>, calls: Vec<(String, Call, Arc<dyn PhysicalExpr>)>) -> Result<Self> {
+    fn new(
+        input: Arc<dyn ExecutionPlan>,
+        frame: Frame,
+        order: Option<LexOrdering>,
+        calls: Vec<(String, Call, Arc<dyn PhysicalExpr>)>,
+    ) -> Result<Self> {
         let (mut fields, mut orders) = (input.schema().fields().to_vec(), Vec::new());
         for (name, call, argument) in &calls {
             if *call == Call::Position {
-                orders.push([PhysicalSortExpr::new_default(Arc::new(Column::new(name, fields.len()))).nulls_last()]);
+                orders.push([
+                    PhysicalSortExpr::new_default(Arc::new(Column::new(name, fields.len()))).nulls_last()
+                ]);
             }
-            fields.push(Field::new(name, call.data_type(&argument.data_type(&input.schema())?), *call != Call::Position).into());
+            fields.push(
+                Field::new(
+                    name,
+                    call.data_type(&argument.data_type(&input.schema())?),
+                    *call != Call::Position,
+                )
+                .into(),
+            );
         }
         let known = EquivalenceProperties::new_with_orderings(Schema::new(fields).into(), orders);
-        let properties = PlanProperties::new(known, Partitioning::UnknownPartitioning(1), EmissionType::Incremental, Boundedness::Bounded);
+        let properties = PlanProperties::new(
+            known,
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
         Ok(Self { input, frame, order, calls, properties: properties.into() })
     }
 
@@ -152,16 +205,25 @@ impl FramesExec {
     fn windows(&self, rows: &RecordBatch, starts: &[usize], passed: usize) -> Result<RecordBatch> {
         let (size, from) = (self.frame.size, starts[0].saturating_sub(1));
         let rows = rows.slice(from, (starts[starts.len() - 1] + size + 1).min(rows.num_rows()) - from);
-        let bounds = starts.iter().map(|start| (start - from, (start - from + size).min(rows.num_rows()) - 1));
+        let bounds =
+            starts.iter().map(|start| (start - from, (start - from + size).min(rows.num_rows()) - 1));
         let windows = Windows { bounds: bounds.collect(), size, passed: passed + from };
         let mut columns = match self.frame.step {
             1 => rows.slice(starts[0] - from, starts.len()).columns().to_vec(),
-            _ => take_arrays(rows.columns(), &UInt32Array::from_iter_values(windows.bounds.iter().map(|(first, _)| *first as u32)), None)?,
+            _ => take_arrays(
+                rows.columns(),
+                &UInt32Array::from_iter_values(windows.bounds.iter().map(|(first, _)| *first as u32)),
+                None,
+            )?,
         };
         for (_, call, argument) in &self.calls {
             columns.push(call.compute(&argument.evaluate(&rows)?.into_array(rows.num_rows())?, &windows)?);
         }
-        Ok(RecordBatch::try_new_with_options(self.schema(), columns, &RecordBatchOptions::new().with_row_count(Some(starts.len())))?)
+        Ok(RecordBatch::try_new_with_options(
+            self.schema(),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(starts.len())),
+        )?)
     }
 }
 
@@ -192,17 +254,26 @@ impl ExecutionPlan for FramesExec {
         vec![self.order.clone().map(Into::into)]
     }
 
-    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self::new(inputs.swap_remove(0), self.frame, self.order.clone(), self.calls.clone())?))
     }
 
-    fn apply_expressions(&self, visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
-        self.calls.iter().try_fold(TreeNodeRecursion::Continue, |state, (.., argument)| state.visit_sibling(|| visit(argument)))
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.calls.iter().try_fold(TreeNodeRecursion::Continue, |state, (.., argument)| {
+            state.visit_sibling(|| visit(argument))
+        })
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new("windows").register(context.memory_pool());
-        let (mut input, this, Frame { size, step, only_closed }) = (self.input.execute(0, context)?, self.clone(), self.frame);
+        let (mut input, this, Frame { size, step, only_closed }) =
+            (self.input.execute(0, context)?, self.clone(), self.frame);
         let has_lists = self.calls.iter().any(|(_, call, _)| *call == Call::Items);
         let per_batch = if has_lists { LISTED_ITEMS.div_ceil(size) } else { usize::MAX };
         let batches = async_stream::try_stream! {

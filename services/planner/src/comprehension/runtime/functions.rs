@@ -7,7 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use weir_comprehension::value::{floor_divide, floor_modulo};
 
 use super::Context;
@@ -35,7 +37,9 @@ impl Function {
         // What is volatile stays where it is. A filter that the optimiser moved would evaluate twice, or raise too early.
         let signature = match self {
             Self::Hold | Self::Value | Self::Fault => Signature::any(1, Volatility::Volatile),
-            Self::FloorDivide | Self::FloorModulo => Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable),
+            Self::FloorDivide | Self::FloorModulo => {
+                Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable)
+            }
             Self::Raise(_) => Signature::exact(vec![DataType::Int32], Volatility::Volatile),
             Self::Position => Signature::nullary(Volatility::Volatile),
             Self::OrEmpty => Signature::any(1, Volatility::Immutable),
@@ -97,14 +101,19 @@ impl ScalarUDFImpl for Declared {
                 // A left join leaves NULL in place of an outcome.
                 let outcome = args[0].to_array(size(args))?;
                 let column = outcome.as_struct().column(usize::from(*part == Function::Fault));
-                if outcome.null_count() == 0 { column.clone() } else { arrow::compute::nullif(column, &arrow::compute::is_null(&outcome)?)? }
+                if outcome.null_count() == 0 {
+                    column.clone()
+                } else {
+                    arrow::compute::nullif(column, &arrow::compute::is_null(&outcome)?)?
+                }
             }
             Function::Position => {
                 let first = POSITION.fetch_add(rows as i64, Ordering::Relaxed);
                 Arc::new(Int64Array::from_iter_values(first..first + rows as i64))
             }
             Function::OrEmpty => {
-                let (item, offsets, items, _) = args[0].to_array(size(args))?.as_list::<i32>().clone().into_parts();
+                let (item, offsets, items, _) =
+                    args[0].to_array(size(args))?.as_list::<i32>().clone().into_parts();
                 Arc::new(ListArray::try_new(item, offsets, items, None)?)
             }
         };
@@ -115,7 +124,9 @@ impl ScalarUDFImpl for Declared {
 
 /// How many rows the arguments have, where constants alone have one.
 fn size(args: &[ColumnarValue]) -> usize {
-    args.iter().find_map(|arg| if let ColumnarValue::Array(array) = arg { Some(array.len()) } else { None }).unwrap_or(1)
+    args.iter()
+        .find_map(|arg| if let ColumnarValue::Array(array) = arg { Some(array.len()) } else { None })
+        .unwrap_or(1)
 }
 
 /// `by_power_of_two` takes the number, and the divisor as a shift and as a mask.
@@ -134,9 +145,9 @@ fn divided(
     }
     let right = args[1].to_array(left.len())?;
     let one = |pair| match pair {
-        (Some(left), Some(right)) if right != 0 => {
-            operation(left, right).map(Some).ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{left} // {right}")).into())
-        }
+        (Some(left), Some(right)) if right != 0 => operation(left, right)
+            .map(Some)
+            .ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{left} // {right}")).into()),
         _ => Ok(None),
     };
     left.iter().zip(right.as_primitive::<Int64Type>()).map(one).collect()

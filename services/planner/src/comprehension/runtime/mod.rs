@@ -11,7 +11,7 @@ mod sliding;
 
 pub(super) use self::context::{Context, Running};
 pub(super) use self::decode::{decode_scalar, type_of};
-pub(super) use self::encode::{Layout, encode, field_of, field_names};
+pub(super) use self::encode::{Layout, encode, field_names, field_of};
 pub(super) use self::evaluate::{Argument, Evaluate};
 pub(super) use self::fold::Fold;
 pub(super) use self::frames::Frames;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Int64Array, ListArray, PrimitiveArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, Int64Array, ListArray, PrimitiveArray, UInt32Array,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type};
@@ -61,21 +63,37 @@ impl Call {
 
     pub(super) fn compute(self, values: &ArrayRef, windows: &Windows) -> Result<ArrayRef> {
         let bounds = || windows.bounds.iter().copied();
-        let shifted = |row: usize, by: i8| row.checked_add_signed(by.into()).filter(|row| *row < values.len()).map(|row| row as u32);
+        let shifted = |row: usize, by: i8| {
+            row.checked_add_signed(by.into()).filter(|row| *row < values.len()).map(|row| row as u32)
+        };
         Ok(match self {
-            Self::Position => Arc::new(Int64Array::from_iter_values(bounds().map(|(first, _)| (windows.passed + first) as i64))),
-            Self::Length => Arc::new(Int64Array::from_iter_values(bounds().map(|(first, last)| (last + 1 - first) as i64))),
-            Self::FromStart(by) => take(values, &bounds().map(|(first, _)| shifted(first, by)).collect::<UInt32Array>(), None)?,
-            Self::FromEnd(by) => take(values, &bounds().map(|(_, last)| shifted(last, by)).collect::<UInt32Array>(), None)?,
+            Self::Position => Arc::new(Int64Array::from_iter_values(
+                bounds().map(|(first, _)| (windows.passed + first) as i64),
+            )),
+            Self::Length => Arc::new(Int64Array::from_iter_values(
+                bounds().map(|(first, last)| (last + 1 - first) as i64),
+            )),
+            Self::FromStart(by) => {
+                take(values, &bounds().map(|(first, _)| shifted(first, by)).collect::<UInt32Array>(), None)?
+            }
+            Self::FromEnd(by) => {
+                take(values, &bounds().map(|(_, last)| shifted(last, by)).collect::<UInt32Array>(), None)?
+            }
             Self::Items => {
-                let rows = UInt32Array::from_iter_values(bounds().flat_map(|(first, last)| first as u32..=last as u32));
+                let rows = UInt32Array::from_iter_values(
+                    bounds().flat_map(|(first, last)| first as u32..=last as u32),
+                );
                 let offsets = OffsetBuffer::from_lengths(bounds().map(|(first, last)| last + 1 - first));
                 let item = Field::new_list_field(values.data_type().clone(), true);
                 Arc::new(ListArray::try_new(item.into(), offsets, take(values, &rows, None)?, None)?)
             }
             Self::Measure(measure) => {
                 let strict = CastOptions { safe: false, ..CastOptions::default() };
-                cast_with_options(&measure.over(values, windows)?, &self.data_type(values.data_type()), &strict)?
+                cast_with_options(
+                    &measure.over(values, windows)?,
+                    &self.data_type(values.data_type()),
+                    &strict,
+                )?
             }
         })
     }
@@ -92,7 +110,10 @@ impl Measure {
                 Self::Max => combined(&values, windows, f64::NEG_INFINITY, f64::max),
             }));
         }
-        let wide = DataType::Decimal128(38, weir_core::types::decimal_digits(values.data_type()).map_or(0, |(_, scale)| scale));
+        let wide = DataType::Decimal128(
+            38,
+            weir_core::types::decimal_digits(values.data_type()).map_or(0, |(_, scale)| scale),
+        );
         let values = cast(values, &wide)?;
         let measured = match self {
             Self::Sum => combined::<Decimal128Type>(&values, windows, 0, i128::saturating_add),
@@ -121,10 +142,15 @@ fn combined<T: ArrowPrimitiveType>(
     }
     // A window that stays within a block reaches the block's end, or that of the rows.
     let each = windows.bounds.iter().map(|&(first, last)| {
-        if first as u32 / size as u32 == last as u32 / size as u32 { tails[first] } else { combine(tails[first], heads[last]) }
+        if first as u32 / size as u32 == last as u32 / size as u32 {
+            tails[first]
+        } else {
+            combine(tails[first], heads[last])
+        }
     });
     let nulls = values.nulls().map(|nulls| {
-        let counts = nulls.iter().scan(0, |count, valid| Some(std::mem::replace(count, *count + usize::from(valid))));
+        let counts =
+            nulls.iter().scan(0, |count, valid| Some(std::mem::replace(count, *count + usize::from(valid))));
         let before: Vec<_> = counts.chain([nulls.len() - nulls.null_count()]).collect();
         windows.bounds.iter().map(|(first, last)| before[last + 1] > before[*first]).collect()
     });
