@@ -1,6 +1,7 @@
 """`python -m bench [WORKLOAD...]` prints a Markdown table of times and ratios."""
 
 import argparse
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def main() -> None:
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(unknown)}")
 
+    os.environ["WEIR_CACHE__ENABLED"] = "false"
     with ExitStack() as stack:
         folder = options.keep.resolve() if options.keep else stack.enter_context(servers.scratch_folder())
         (folder / "project").mkdir(parents=True, exist_ok=True)

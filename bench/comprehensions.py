@@ -45,16 +45,16 @@ TPCH = {
         group by orders order by len(c) desc, orders desc]""",
 }
 
-# Each as a comprehension over ROWS, and in SQL.
-ON_ROWS = {
+# Each as a comprehension and in SQL.
+ON_NUMBERS = {
     "Group and sum": (
-        "[select (k, sum(v) as total) for r in ROWS let v = r.v group by r.k as k order by k]",
-        "SELECT k, sum(v) AS total FROM ROWS GROUP BY k ORDER BY k",
+        "[select (k, sum(v) as total) for r in numbers let v = r.v group by r.k as k order by k]",
+        "SELECT k, sum(v) AS total FROM numbers GROUP BY k ORDER BY k",
     ),
     "Sliding window": (
-        """[select (s, sum(w) as total) for sliding window w in [select r.v for r in ROWS order by r.id]
+        """[select (s, sum(w) as total) for sliding window w in [select r.v for r in numbers order by r.id]
             start at s when True end at e when e - s == 9]""",
-        "SELECT id, sum(v) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND 9 FOLLOWING) FROM ROWS ORDER BY id",
+        "SELECT id, sum(v) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND 9 FOLLOWING) FROM numbers ORDER BY id",
     ),
 }
 
@@ -107,7 +107,7 @@ def tpch_queries(bench: Bench) -> Iterator[Result]:
 
 
 def in_pythonql(query: str, rows: list[Any]) -> Any:  # noqa: ANN401
-    scope = {"ROWS": rows}
+    scope = {"numbers": rows}
     exec("from pythonql.Executor import *\n" + makeProgramFromString(f"result = {query}\n"), scope)
     return scope["result"]
 
@@ -118,15 +118,14 @@ def pythonql(bench: Bench) -> Iterator[Result]:
     with weir.serve(bench.data.project) as server:
         server.rest("DROP TABLE IF EXISTS numbers")
         server.post("/v1/tables/numbers/rows", json.dumps([row._asdict() for row in rows]).encode())
-        for name, (comprehension, sql) in ON_ROWS.items():
-            query = comprehension.replace("ROWS", "numbers")
-            result = beside_sql(bench, server, f"{name}, 200,000 rows", query, sql.replace("ROWS", "numbers"))
+        for name, (comprehension, sql) in ON_NUMBERS.items():
+            result = beside_sql(bench, server, f"{name}, 200,000 rows", comprehension, sql)
             yield result
             answers: list[Any] = []
             (theirs,) = Bench(bench.data, bench.seed, 1).race(
                 lambda: answers.extend(in_pythonql(comprehension, rows))  # noqa: B023
             )
-            tpch.check_same(name, server.rest(query, "comprehension"), [(row[0], row[1]) for row in answers])
+            tpch.check_same(name, server.rest(comprehension, "comprehension"), [(row[0], row[1]) for row in answers])
             yield Result(result.workload, result.ours, "PythonQL 0.9.83", theirs)
         server.rest("DROP TABLE numbers")
 

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use weir_core::connectors::{Dialect, TableKind};
 use weir_core::names::HOME_CONNECTION;
-use weir_core::planner::{CatalogFilter, Planner, Query, Request};
+use weir_core::planner::{CatalogFilter, Endpoint, Planner, Query, Request};
 use weir_core::{Code, Error, Result, runtime};
 
 use crate::remote::Server;
@@ -16,7 +16,9 @@ pub(crate) async fn run(target: Target) -> Result<()> {
     let findings = match target.server() {
         Some(server) => ask(&server).await?,
         None => {
-            let planner = wiring::embedded(&target.settings()?)?.service;
+            let settings = target.settings()?;
+            let planner = wiring::embedded(&settings)?.service;
+            weir_gateway::Gateway::new(&settings, planner.clone())?;
             runtime::run(async move { try_everything(planner.as_ref()).await }).await?
         }
     };
@@ -55,11 +57,16 @@ async fn try_everything(planner: &dyn Planner) -> Result<Vec<Finding>> {
             described.map(|_| "view".into()).map_err(|error| Error { span: None, ..error }),
         ));
     }
-    let scripts = planner.manage(Default::default(), Request::Scripts).await?;
-    let scripts: Vec<(String, Option<Error>)> =
-        serde_json::from_value(scripts).map_err(|error| Code::Internal.error(error))?;
+    let scripts: Vec<(String, Option<Error>)> = report(planner, Request::Scripts).await?;
     findings.extend(scripts.into_iter().map(|(name, fault)| (name, fault.map_or(Ok("script".into()), Err))));
+    let endpoints: Vec<Endpoint> = report(planner, Request::Endpoints).await?;
+    findings.extend(endpoints.into_iter().filter_map(|endpoint| Some((endpoint.name, Err(endpoint.error?)))));
+    findings.extend(report::<Vec<Finding>>(planner, Request::Policies).await?);
     Ok(findings)
+}
+
+async fn report<T: serde::de::DeserializeOwned>(planner: &dyn Planner, request: Request) -> Result<T> {
+    serde_json::from_value(planner.manage(Default::default(), request).await?).map_err(crate::io_failure)
 }
 
 async fn ask(server: &Server) -> Result<Vec<Finding>> {

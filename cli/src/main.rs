@@ -9,6 +9,7 @@ mod query;
 mod refresh;
 mod remote;
 mod serve;
+mod token;
 mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -90,7 +91,7 @@ enum Command {
     Serve(serve::Options),
     /// Run one query
     Query(query::Options),
-    /// Run a saved .sql or .mql file
+    /// Run a saved .sql, .pql or .mql file
     Exec(query::Saved),
     /// Rebuild the outputs that their update policies say are due, children first
     Refresh(refresh::Options),
@@ -102,6 +103,8 @@ enum Command {
     Load(load::Options),
     /// Validate the project and try each connection
     Check,
+    /// Make a token that a gateway with this project's auth.secret accepts
+    Token(token::Options),
 }
 
 async fn run(Cli { target, command }: Cli) -> Result<()> {
@@ -115,6 +118,7 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Pipeline(options) => pipeline::run(target, options).await,
         Command::Load(options) => load::run(target, options).await,
         Command::Check => check::run(target).await,
+        Command::Token(options) => token::run(&target.settings()?, options),
     }
 }
 

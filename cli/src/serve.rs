@@ -1,10 +1,10 @@
 //! `weir serve`.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use tokio::net::TcpListener;
-use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 use weir_core::{Code, Result};
 use weir_gateway::Gateway;
@@ -45,14 +45,16 @@ pub(crate) async fn run(settings: Settings, Options { role, addresses }: Options
         Role::All | Role::Gateway => {
             let planner =
                 if role == Role::All { wiring::embedded(&settings)? } else { wiring::gateway(&settings)? };
-            return serve_clients(&settings, planner, Ports::for_clients(&addresses).await?).await;
+            let gateway = Gateway::new(&settings, planner.service)?;
+            let ports = Ports::for_clients(&addresses, &settings).await?;
+            return tokio::try_join!(ports.serve(gateway), planner.chores).map(drop);
         }
         Role::Planner => wiring::planner(&settings)?,
         Role::ConnectorWorker => wiring::worker(&settings)?,
         Role::Storage => wiring::storage(&settings)?,
     };
     let has_secret = settings.cluster.secret.as_ref().is_some_and(|secret| !secret.reveal().is_empty());
-    let ports = Ports::open(&addresses, (!has_secret).then_some("cluster.secret is not set")).await?;
+    let ports = Ports::open(&addresses, (!has_secret).then_some("cluster.secret is not set"), false).await?;
     tokio::try_join!(
         weir_rpc::serve(service, ports.flight, &settings),
         weir_gateway::serve_probes(ports.http),
@@ -61,33 +63,33 @@ pub(crate) async fn run(settings: Settings, Options { role, addresses }: Options
     .map(drop)
 }
 
-pub(crate) async fn serve_clients(
-    settings: &Settings,
-    planner: Wired<dyn Planner>,
-    ports: Ports,
-) -> Result<()> {
-    tokio::try_join!(Gateway::new(settings, planner.service).serve(ports.http, ports.flight), planner.chores)
-        .map(drop)
-}
-
 pub(crate) struct Ports {
     http: TcpListener,
     flight: TcpListener,
 }
 
 impl Ports {
-    pub(crate) async fn for_clients(addresses: &Addresses) -> Result<Self> {
-        Self::open(addresses, Some("the gateway has no authentication")).await
+    pub(crate) async fn for_clients(addresses: &Addresses, settings: &Settings) -> Result<Self> {
+        let only_loopback = settings
+            .auth
+            .is_none()
+            .then_some("the gateway has no authentication, since weir.toml has no [auth]");
+        Self::open(addresses, only_loopback, settings.tls.is_some()).await
+    }
+
+    pub(crate) async fn serve(self, gateway: Arc<Gateway>) -> Result<()> {
+        gateway.serve(self.http, self.flight).await
     }
 
     /// `only_loopback` is the reason for that rule, where it holds.
-    async fn open(addresses: &Addresses, only_loopback: Option<&str>) -> Result<Self> {
+    async fn open(addresses: &Addresses, only_loopback: Option<&str>, has_tls: bool) -> Result<Self> {
         let ports = Self {
             http: bind(&addresses.http, only_loopback).await?,
             flight: bind(&addresses.flight, only_loopback).await?,
         };
         let (http, flight) = ports.addresses()?;
-        tracing::info!("listening on http://{http} and grpc://{flight}");
+        let (web, grpc) = if has_tls { ("https", "grpc+tls") } else { ("http", "grpc") };
+        tracing::info!("listening on {web}://{http} and {grpc}://{flight}");
         Ok(ports)
     }
 

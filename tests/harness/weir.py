@@ -16,7 +16,7 @@ import adbc_driver_flightsql.dbapi
 
 from .servers import daemon
 
-LISTENING = re.compile(r"listening on http://(\S+) and grpc://(\S+)\n")
+LISTENING = re.compile(r"listening on https?://(\S+) and grpc\S*://(\S+)\n")
 
 
 def binary() -> str:

@@ -11,5 +11,6 @@ mod queries;
 mod random_queries;
 mod rest;
 mod scripts;
+mod serving;
 mod storage;
 mod support;

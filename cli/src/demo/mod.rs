@@ -10,7 +10,7 @@ use weir_core::{Code, Result, runtime};
 use weir_formats::Format;
 use weir_formats::write::{Numbers, encode};
 
-use crate::serve::{Addresses, Ports, serve_clients};
+use crate::serve::{Addresses, Ports};
 use crate::{io_failure, wiring};
 
 const FOLDER: &str = "weir-demo";
@@ -46,7 +46,8 @@ pub(crate) async fn run(project: &Path, addresses: Addresses) -> Result<()> {
     }
     let settings = Settings::load(&folder)?;
     let planner = wiring::embedded(&settings)?;
-    let ports = Ports::for_clients(&addresses).await?;
+    let gateway = weir_gateway::Gateway::new(&settings, planner.service)?;
+    let ports = Ports::for_clients(&addresses, &settings).await?;
     let (http, flight) = ports.addresses()?;
     let weir = std::env::args().next().unwrap_or_default();
     eprintln!(
@@ -62,7 +63,7 @@ The demo project is in {}. In another terminal, try:
 Flight SQL clients connect to grpc://{flight}. Ctrl-C stops the server.",
         folder.display()
     );
-    serve_clients(&settings, planner, ports).await
+    tokio::try_join!(ports.serve(gateway), planner.chores).map(drop)
 }
 
 fn is_demo(folder: &Path) -> bool {

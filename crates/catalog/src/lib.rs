@@ -1,6 +1,7 @@
 //! What Weir remembers: in a SQLite file when embedded, in Postgres for replicas, through one code path.
 
 mod files;
+mod jobs;
 mod locks;
 mod migrations;
 mod objects;
@@ -18,6 +19,7 @@ use weir_core::settings::{STATE_FOLDER, Secret, Settings};
 use weir_core::{Code, Error, Result};
 
 pub use crate::files::FileEntry;
+pub use crate::jobs::{Job, JobStatus};
 pub use crate::locks::Lock;
 pub use crate::objects::{Commit, Content, Object, TEMPORARY};
 pub use crate::scripts::Run;

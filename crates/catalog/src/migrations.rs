@@ -5,7 +5,8 @@ use weir_core::{Code, Result};
 
 use crate::failed;
 
-const STEPS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const STEPS: &[&str] =
+    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 
 /// Each starts a transaction that only one process can be in.
 pub(crate) const SQLITE_LOCK: &str = "BEGIN IMMEDIATE";

@@ -82,6 +82,10 @@ pub struct Commit {
     pub note: Option<(String, String)>,
 }
 
+fn folded(name: &str) -> String {
+    name.to_lowercase().replace('\0', "/")
+}
+
 fn object(row: &AnyRow) -> Result<Object> {
     let text = |index| row.try_get::<String, _>(index).map_err(failed);
     Ok(Object {
@@ -116,7 +120,16 @@ impl Catalog {
 
     /// Those of any schema whose name is `name`, in any letter case.
     pub async fn objects_named(&self, name: &str) -> Result<Vec<Object>> {
-        self.select("folded_name = $1", name.to_lowercase().replace('\0', "/")).await
+        self.select("folded_name = $1", folded(name)).await
+    }
+
+    /// Of the same objects, only the schema and the commit.
+    pub async fn commits_named(&self, name: &str) -> Result<Vec<(String, String)>> {
+        let Some(pool) = self.reader().await? else { return Ok(Vec::new()) };
+        let select = sqlx::query_as(
+            "SELECT schema_name, commit_id FROM weir_objects WHERE folded_name = $1 ORDER BY 1",
+        );
+        select.bind(folded(name)).fetch_all(pool).await.map_err(failed)
     }
 
     pub async fn object(&self, name: &TableName) -> Result<Option<Object>> {

@@ -1,6 +1,7 @@
 //! The connector service: what the sources hold, and the rows of a fragment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use async_trait::async_trait;
@@ -28,6 +29,17 @@ pub trait Connectors: Send + Sync {
 
     /// Writes all of the rows or none, and returns their number.
     async fn write(&self, output: Output, rows: Rows) -> Result<u64>;
+
+    /// What a cached answer that read the table rests on. A database is not asked.
+    async fn state(&self, connection: &str, table: &str) -> Result<SourceState>;
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SourceState {
+    /// Changes with the connection's settings and, for files, with the table's.
+    pub text: String,
+    /// For a database, whose changes can't be seen: its `cache_ttl`.
+    pub live: Option<Duration>,
 }
 
 /// A table of a writable source. It is made if it does not exist.

@@ -37,6 +37,7 @@ pub enum Code {
     TooLarge,
     UnsupportedMediaType,
     InvalidValue,
+    TooManyRequests,
     Cancelled,
     InvalidSettings,
     Internal,
@@ -84,6 +85,7 @@ impl Code {
             UnsupportedMediaType => 415,
             Python(Exception::SyntaxError | Exception::NameError) => 400,
             InvalidValue | Python(_) => 422,
+            TooManyRequests => 429,
             Cancelled => 499,
             InvalidSettings | Internal => 500,
             NotImplemented => 501,
@@ -218,7 +220,7 @@ fn translate(error: &DataFusionError) -> Error {
         DataFusionError::External(error) => Code::InvalidValue.error(error),
         DataFusionError::ResourcesExhausted(_) => Code::OutOfMemory
             .error("the query needs more memory than the budget has left")
-            .with_hint("read fewer rows or columns, or raise limits.memory"),
+            .with_hint("read fewer rows or columns, or raise limits.memory and limits.query_memory"),
         DataFusionError::ParquetError(_) | DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => {
             Code::SourceError.error(error.message())
         }

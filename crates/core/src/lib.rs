@@ -1,7 +1,9 @@
 //! What every Weir service shares: errors, settings, and the trait of each service.
 
+pub mod access;
 pub mod connectors;
 mod error;
+pub mod footprint;
 pub mod literal;
 pub mod names;
 mod params;

@@ -72,6 +72,10 @@ impl Params {
         value(json, 0)
     }
 
+    pub fn list(items: Vec<ScalarValue>) -> Result<ScalarValue> {
+        list(items)
+    }
+
     /// The values in one row of a batch, named by its columns.
     pub fn from_row(batch: &RecordBatch, row: usize) -> Result<Self> {
         if row >= batch.num_rows() {

@@ -1,5 +1,6 @@
 //! The planner service: a query in, rows out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -7,7 +8,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::access::Identity;
 use crate::connectors::TableKind;
+use crate::footprint::{Dependency, Tracking};
 use crate::names::{Name, TableName};
 use crate::storage::{Action, Layout, Mode, Written};
 use crate::{Arguments, Code, Error, Result, Rows, Span};
@@ -29,6 +32,12 @@ pub trait Planner: Send + Sync {
     /// The calls whose answer is a JSON document, and not rows.
     async fn manage(&self, caller: Caller, request: Request) -> Result<Value>;
 
+    /// Starts a job, and reports it.
+    async fn submit(&self, query: Query) -> Result<Value>;
+
+    /// Each as it is now. It plans nothing, since a cache hit waits for it.
+    async fn states(&self, dependencies: &[Dependency]) -> Result<Vec<String>>;
+
     /// The columns that the rows of `load` must fit: none, if it makes its table.
     async fn columns_for(&self, caller: &Caller, load: &Load) -> SchemaRef {
         let text = serde_json::json!({"select": [load.table.iter().map(|part| &*part.text).collect::<Vec<_>>().join("."), {}]}).to_string();
@@ -45,6 +54,14 @@ pub trait Planner: Send + Sync {
 pub struct Caller {
     /// Chosen by the client, to keep its temporary tables apart from those of others.
     pub session: String,
+    /// `None` may do anything: a command, the scheduler, or a client of a gateway without `[auth]`.
+    pub identity: Option<Arc<Identity>>,
+}
+
+impl Caller {
+    pub fn owner(&self) -> &str {
+        self.identity.as_ref().map_or("", |identity| &identity.owner)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -63,6 +80,13 @@ pub enum Request {
     Registrable,
     /// Each saved script, with its fault if it has one.
     Scripts,
+    /// Each policy, with what is wrong with it.
+    Policies,
+    Endpoints,
+    /// Fails if the caller may not do this, before its rows are sent.
+    CheckLoad(Load),
+    Job(String),
+    CancelJob(String),
     Table(Vec<Name>, Action),
     /// Makes a temporary view of a query or, with `materialize`, a temporary table of its rows.
     Attach {
@@ -83,6 +107,47 @@ pub struct Query {
     pub params: Arguments,
     /// Lowers `limits.query_timeout` for this query.
     pub timeout: Option<Duration>,
+    /// In place of a text: the saved query to run with the caller's grant on it.
+    pub endpoint: Option<EndpointCall>,
+    pub tracking: Tracking,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EndpointCall {
+    pub name: String,
+    /// As they stand in the URL.
+    pub values: Vec<(String, String)>,
+}
+
+/// A saved query.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub name: String,
+    pub language: Language,
+    pub description: String,
+    pub parameters: Vec<Parameter>,
+    /// What keeps it from running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: String,
+    pub r#type: String,
+    pub required: bool,
+    /// The text of each of its values.
+    pub default: Option<Vec<String>>,
+}
+
+impl Parameter {
+    pub fn is_list(&self) -> bool {
+        self.r#type.ends_with("[]")
+    }
+
+    pub fn item_type(&self) -> &str {
+        self.r#type.trim_end_matches("[]")
+    }
 }
 
 impl Query {
@@ -98,7 +163,7 @@ pub enum Language {
     Sql,
     Comprehension,
     Mql,
-    /// The JSON of a select, load, pivot or refresh call.
+    /// The JSON of a select, load, pivot, refresh or results call.
     #[serde(rename = "table-call")]
     TableCall,
 }

@@ -20,8 +20,13 @@ const STACK_BYTES: usize = 256 << 20;
 /// How far a producer may run ahead of its reader.
 const ITEMS_AHEAD: usize = 2;
 
+/// A query uses one for each core. The spare ones let small queries run beside steps that compute for long.
+const THREADS_FOR_EACH_CORE: usize = 4;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 static COMPUTE: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads() * THREADS_FOR_EACH_CORE)
         .thread_name("weir-compute")
         .thread_stack_size(STACK_BYTES)
         .enable_all()
@@ -32,7 +37,7 @@ static TASKS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 /// How many tasks can compute at once.
 pub fn threads() -> usize {
-    COMPUTE.metrics().num_workers()
+    *CORES
 }
 
 fn crashed(error: JoinError) -> Error {
@@ -133,6 +138,11 @@ pub fn prefetch<T: Send + 'static>(
 /// Runs `work` to its end, even if the caller stops waiting.
 pub async fn shield<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     TASKS.spawn_on(work, COMPUTE.handle()).await.map_err(crashed)?
+}
+
+/// Starts work that nobody waits for, and that ends with the process.
+pub fn detach(work: impl Future<Output = ()> + Send + 'static) {
+    COMPUTE.spawn(work);
 }
 
 /// Runs work that must outlive a dropped query, such as cancelling it in its source.

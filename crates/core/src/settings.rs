@@ -1,11 +1,14 @@
 //! `weir.toml` and its environment forms.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::access::Role;
 use crate::{Code, Error, Result};
 
 pub const SETTINGS_FILE: &str = "weir.toml";
@@ -18,11 +21,102 @@ pub struct Settings {
     /// The project folder, as an absolute path.
     #[serde(skip)]
     pub project: PathBuf,
+    pub audit: Audit,
+    pub auth: Option<Auth>,
+    pub cache: Cache,
     pub catalog: Catalog,
     pub cluster: Cluster,
+    pub cors: Cors,
+    pub jobs: Jobs,
     pub limits: Limits,
     pub planner: Planner,
+    pub roles: BTreeMap<String, Role>,
     pub storage: Storage,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    /// A file, `stderr` or `off`.
+    pub log: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub secret: Option<Secret>,
+    pub jwks_url: Option<Secret>,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub algorithm: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub jwks_refresh: Duration,
+    #[serde(with = "humantime_serde")]
+    pub leeway: Duration,
+}
+
+impl Default for Auth {
+    fn default() -> Self {
+        Self {
+            secret: None,
+            jwks_url: None,
+            issuer: None,
+            audience: None,
+            algorithm: None,
+            jwks_refresh: Duration::from_secs(300),
+            leeway: Duration::ZERO,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    #[serde(deserialize_with = "parsed")]
+    pub enabled: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub size: ByteSize,
+    #[serde(deserialize_with = "parsed")]
+    pub max_result: ByteSize,
+    pub redis_url: Option<Secret>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        let size = ByteSize(machine_memory().map_or(usize::MAX, |memory| memory / 16).min(256 << 20));
+        Self { enabled: true, size, max_result: ByteSize(8 << 20), redis_url: None }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cors {
+    #[serde(deserialize_with = "listed")]
+    pub origins: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Jobs {
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+    #[serde(deserialize_with = "parsed")]
+    pub concurrency: NonZero<u16>,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self { retention: Duration::from_secs(24 * 3600), concurrency: NonZero::<u16>::MIN.saturating_add(3) }
+    }
+}
+
+/// PEM files, relative to the project.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -53,6 +147,24 @@ pub struct Limits {
     pub query_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub build_timeout: Duration,
+    #[serde(deserialize_with = "parsed_some")]
+    query_memory: Option<ByteSize>,
+    #[serde(deserialize_with = "parsed")]
+    pub concurrency: NonZero<u16>,
+    #[serde(deserialize_with = "parsed")]
+    pub queue: u32,
+    #[serde(with = "humantime_serde")]
+    pub queue_timeout: Duration,
+    /// Requests a second for each caller.
+    #[serde(deserialize_with = "parsed_some")]
+    pub rate: Option<NonZero<u32>>,
+}
+
+impl Limits {
+    /// By default, a heavy query leaves a quarter of the budget to the others.
+    pub fn query_memory(&self) -> usize {
+        self.query_memory.map_or(self.memory.0 / 4 * 3, |size| size.0)
+    }
 }
 
 impl Default for Limits {
@@ -63,6 +175,11 @@ impl Default for Limits {
             memory: ByteSize(machine_memory().unwrap_or(8 << 30) / 2),
             query_timeout: Duration::from_secs(600),
             build_timeout: Duration::from_secs(6 * 3600),
+            query_memory: None,
+            concurrency: NonZero::<u16>::MIN.saturating_add(63),
+            queue: 256,
+            queue_timeout: Duration::from_secs(10),
+            rate: None,
         }
     }
 }
@@ -140,6 +257,7 @@ fn expand_value(value: &mut toml::Value) -> Result<()> {
     match value {
         toml::Value::String(text) => *text = expand(text, |_, value| value)?,
         toml::Value::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand_value(value))?,
+        toml::Value::Array(items) => items.iter_mut().try_for_each(expand_value)?,
         _ => {}
     }
     Ok(())
@@ -178,6 +296,20 @@ fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: fmt::Display>>(
         other => other.to_string(),
     };
     text.to_lowercase().parse().map_err(serde::de::Error::custom)
+}
+
+fn parsed_some<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: fmt::Display>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    parsed(from).map(Some)
+}
+
+/// An array or, from the environment, a text with commas.
+fn listed<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => Ok(crate::storage::Layout::names(&text)),
+        other => other.try_into().map_err(serde::de::Error::custom),
+    }
 }
 
 /// A number of bytes, such as `512MB`. Units are powers of 1024.

@@ -2,6 +2,7 @@
 //!
 //! A caller that changes a table holds the catalog's lock on its name.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
@@ -27,6 +28,19 @@ pub trait Storage: Send + Sync {
 
     /// The Parquet folders that could be registered.
     async fn registrable(&self) -> Result<Value>;
+
+    async fn keep_result(&self, part: &ResultPart, rows: Rows) -> Result<()>;
+
+    async fn read_result(&self, part: &ResultPart) -> Result<Rows>;
+
+    async fn drop_result(&self, job: &str) -> Result<()>;
+}
+
+/// One file of a job's result.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ResultPart {
+    pub job: String,
+    pub number: usize,
 }
 
 /// One version of a table.
@@ -72,6 +86,9 @@ pub struct Definition {
     pub folder: String,
     /// The folder of a registered table that has had no write, and so is still read in place.
     pub registered: Option<Location>,
+    /// The tables that its rows may have come from, so that a copy does not escape their policies.
+    #[serde(default)]
+    pub origins: BTreeSet<TableName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -135,6 +152,7 @@ pub struct Write {
     pub expires: Option<i64>,
     /// A key and a text for the catalog, which are committed together with the rows.
     pub note: Option<(String, String)>,
+    pub origins: BTreeSet<TableName>,
 }
 
 /// What a write asks of its table. What is left out stays as the table has it.

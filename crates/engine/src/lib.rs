@@ -3,6 +3,7 @@
 
 mod hive;
 mod lossless;
+mod memory;
 mod pacing;
 mod parquet;
 mod parse;
@@ -18,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream;
@@ -41,6 +42,7 @@ pub use crate::streamed::sort_on_disk;
 pub struct Engine {
     state: SessionState,
     stores: AtomicUsize,
+    query_memory: usize,
 }
 
 impl Engine {
@@ -68,7 +70,7 @@ impl Engine {
         datafusion_functions_json::register_all(&mut state)?;
         state.register_udf(rules::now())?;
         state.register_udaf(rules::avg())?;
-        Ok(Self { state, stores: AtomicUsize::new(0) })
+        Ok(Self { state, stores: AtomicUsize::new(0), query_memory: settings.limits.query_memory() })
     }
 
     pub fn state(&self) -> &SessionState {
@@ -80,6 +82,13 @@ impl Engine {
         let mut state = self.state.clone();
         state.mark_start_execution();
         state
+    }
+
+    /// The same caches and stores, with one query's share of the memory.
+    pub fn query_runtime(&self) -> Arc<RuntimeEnv> {
+        let process = self.state.runtime_env();
+        let memory_pool = Arc::new(memory::Share::of(process.memory_pool.clone(), self.query_memory));
+        Arc::new(RuntimeEnv { memory_pool, ..process.as_ref().clone() })
     }
 
     /// Makes `store` readable by plans, under a URL of its own.

@@ -19,11 +19,14 @@ const MAX_DETAIL_BYTES: usize = 1000;
 
 /// Encodes on the compute runtime.
 pub fn encode(rows: Rows) -> BoxStream<'static, Result<FlightData, Status>> {
+    runtime::offload(messages(rows)).map_err(status).boxed()
+}
+
+pub fn messages(rows: Rows) -> impl Stream<Item = Result<FlightData>> {
     let schema = types::plain_schema(&rows.schema);
     let batches =
         rows.cast(schema.clone()).batches.map_err(|error| FlightError::ExternalError(Box::new(error)));
-    let messages = FlightDataEncoderBuilder::new().with_schema(schema).build(batches);
-    runtime::offload(messages.map_err(flight_error)).map_err(status).boxed()
+    FlightDataEncoderBuilder::new().with_schema(schema).build(batches).map_err(flight_error)
 }
 
 pub async fn decode(
@@ -57,7 +60,9 @@ pub fn schema_from_bytes(bytes: Bytes) -> Result<SchemaRef> {
 pub fn status(mut error: Error) -> Status {
     use tonic::Code::*;
     let code = match error.code.http_status() {
-        _ if matches!(error.code, Code::OutOfMemory | Code::StorageFull) => ResourceExhausted,
+        _ if matches!(error.code, Code::OutOfMemory | Code::StorageFull | Code::TooManyRequests) => {
+            ResourceExhausted
+        }
         401 => Unauthenticated,
         403 => PermissionDenied,
         404 => NotFound,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::connectors::{
-    Column, Connection, Connectors, Dialect, Fragment, Lookup, Output, Ranges, Table, TableKind,
+    Column, Connection, Connectors, Dialect, Fragment, Lookup, Output, Ranges, SourceState, Table, TableKind,
 };
 use weir_core::names::{Name, TableName};
 use weir_core::planner::TableListing;
@@ -66,6 +66,10 @@ impl Connectors for ConnectorsClient {
         )
     }
 
+    async fn state(&self, connection: &str, table: &str) -> Result<SourceState> {
+        wire::json_in(self.call(Call::State(wire::json_out(&(connection, table))?)).await?)
+    }
+
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
         let schema = fragment.schema.clone();
         Ok(self.0.stream(proto::ConnectorsStream { scan: Some(fragment_out(fragment)?) }).await?.cast(schema))
@@ -102,6 +106,10 @@ impl Service for ConnectorsServer {
             Call::Describe(query) => {
                 let schema = self.0.describe_native(&query.connection, &query.sql).await?;
                 proto::Fragment { schema: schema_bytes(&schema)?, ..Default::default() }.encode_to_vec()
+            }
+            Call::State(json) => {
+                let (connection, table): (String, String) = wire::json_in(json)?;
+                wire::json_out(&self.0.state(&connection, &table).await?)?.encode_to_vec()
             }
             Call::Table(request) => {
                 let (schema, name) = (request.schema.map(name_in), name_in(required(request.name)?));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
+use weir_core::footprint::Dependency;
 use weir_core::planner::{
     Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load, Planner, Query, Request,
 };
@@ -60,6 +61,14 @@ impl Planner for PlannerClient {
     async fn manage(&self, caller: Caller, request: Request) -> Result<serde_json::Value> {
         json_in(self.call(Call::Manage(json_out(&(caller, request))?)).await?)
     }
+
+    async fn submit(&self, query: Query) -> Result<serde_json::Value> {
+        json_in(self.call(Call::Submit(query_out(query)?)).await?)
+    }
+
+    async fn states(&self, dependencies: &[Dependency]) -> Result<Vec<String>> {
+        json_in(self.call(Call::States(json_out(&dependencies)?)).await?)
+    }
 }
 
 pub struct PlannerServer(pub Arc<dyn Planner>);
@@ -83,6 +92,8 @@ impl Service for PlannerServer {
                 proto::Description { columns, parameters, writes }.encode_to_vec()
             }
             Call::Explain(query) => json_out(&self.0.explain(query_in(query)?).await?)?.encode_to_vec(),
+            Call::Submit(query) => json_out(&self.0.submit(query_in(query)?).await?)?.encode_to_vec(),
+            Call::States(json) => json_out(&self.0.states(&json_in::<Vec<_>>(json)?).await?)?.encode_to_vec(),
             Call::Manage(json) => {
                 let (caller, request) = json_in(json)?;
                 json_out(&self.0.manage(caller, request).await?)?.encode_to_vec()

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::net::TcpListener;
-use tonic::transport::server::{Server, TcpIncoming};
+use tonic::transport::server::{Server, ServerTlsConfig, TcpIncoming};
 use tonic::{Request, Response, Status, Streaming};
 use weir_core::settings::{Secret, Settings};
 use weir_core::{Code, Result, Rows, runtime};
@@ -33,8 +33,13 @@ pub trait Service: Send + Sync + 'static {
 }
 
 pub async fn serve(service: Arc<dyn Service>, listener: TcpListener, settings: &Settings) -> Result<()> {
-    flight_server(Inner { service, secret: settings.cluster.secret.clone() }, listener, MAX_MESSAGE_BYTES)
-        .await
+    flight_server(
+        Inner { service, secret: settings.cluster.secret.clone() },
+        listener,
+        MAX_MESSAGE_BYTES,
+        None,
+    )
+    .await
 }
 
 /// Runs a Flight server with the transport settings that every Weir port shares.
@@ -42,8 +47,11 @@ pub async fn flight_server(
     service: impl FlightService,
     listener: TcpListener,
     max_message: usize,
+    tls: Option<ServerTlsConfig>,
 ) -> Result<()> {
-    Server::builder()
+    tls.into_iter()
+        .try_fold(Server::builder(), Server::tls_config)
+        .map_err(|error| Code::InvalidSettings.error(error).within("tls"))?
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_max_header_list_size(64 << 10)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)

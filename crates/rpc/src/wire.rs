@@ -57,6 +57,8 @@ pub fn query_out(query: Query) -> Result<proto::Query> {
         params: if row.num_columns() == 0 { Bytes::new() } else { batches_out(&row.schema(), &[row])? },
         json_params,
         timeout_ms: query.timeout.map(|timeout| timeout.as_millis() as u64),
+        endpoint: query.endpoint.as_ref().map(json_out).transpose()?,
+        tracking: Some(json_out(&query.tracking)?),
     })
 }
 
@@ -72,6 +74,8 @@ pub fn query_in(query: proto::Query) -> Result<Query> {
             None => Arguments::Typed(Params::from_row(&batch_in(&query.params)?, 0)?),
         },
         timeout: query.timeout_ms.map(Duration::from_millis),
+        endpoint: query.endpoint.map(json_in).transpose()?,
+        tracking: json_in(required(query.tracking)?)?,
     })
 }
 

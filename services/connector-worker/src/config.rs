@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use weir_core::names::{HOME_ALIAS, HOME_CONNECTION, INFORMATION_SCHEMA};
 use weir_core::settings::{CONNECTIONS_FILE, expand, read_optional};
-use weir_core::{Code, Error, Result};
+use weir_core::{Code, Error, Result, stable_hash};
 use weir_engine::S3Options;
 use weir_formats::read;
 
@@ -28,6 +28,8 @@ pub(crate) struct Config {
     pub(crate) max_connections: std::num::NonZeroU16,
     #[serde(default = "default_connect_timeout", with = "humantime_serde")]
     pub(crate) connect_timeout: Duration,
+    #[serde(default, with = "humantime_serde")]
+    pub(crate) cache_ttl: Duration,
     /// The places kept for a Postgres NUMERIC that declares none.
     pub(crate) numeric_scale: Option<u8>,
     #[serde(flatten)]
@@ -49,6 +51,20 @@ fn default_connect_timeout() -> Duration {
 impl Config {
     pub(crate) fn scheme(&self) -> String {
         self.url.split_once("://").unwrap_or_default().0.to_lowercase()
+    }
+
+    /// Tells apart what one name means in different projects, or after a change. No password goes into it.
+    pub(crate) fn fingerprint(&self, project: &Path) -> u64 {
+        let address = url::Url::parse(&self.url).map(|mut url| {
+            let options: Vec<_> =
+                url.query_pairs().into_owned().filter(|(name, _)| !name.contains("password")).collect();
+            url.query_pairs_mut().clear().extend_pairs(options);
+            let _ = url.set_password(None);
+            url.to_string()
+        });
+        let Self { cache_ttl, numeric_scale, text_files, .. } = self;
+        let folder = ["file", "sqlite"].contains(&&*self.scheme()).then(|| project.join(self.location()));
+        stable_hash(&format!("{:?}", (address.ok(), folder, cache_ttl, numeric_scale, text_files)))
     }
 
     /// What follows `://`.
@@ -78,16 +94,13 @@ pub(crate) fn load(project: &Path) -> Result<Vec<(String, Result<Config>)>> {
     Ok(entries.into_iter().map(|(name, entry)| (name.clone(), parse(name, entry))).collect())
 }
 
-/// Options of the public format that no connector reads.
-const OTHER_OPTIONS: [&str; 1] = ["cache_ttl"];
-
 fn parse(name: String, entry: Value) -> Result<Config> {
     let options = match entry {
         Value::Object(options) => options,
         url => Map::from_iter([("url".into(), url)]),
     };
     let config = Config::deserialize(Value::Object(options)).map_err(invalid)?;
-    if let Some(option) = config.unknown.keys().find(|option| !OTHER_OPTIONS.contains(&option.as_str())) {
+    if let Some(option) = config.unknown.keys().next() {
         return Err(invalid(format!("unknown option {option}")));
     }
     let is_ado = |text: &str| text.split("://").next().is_some_and(|start| start.contains('='));

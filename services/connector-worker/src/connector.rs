@@ -18,6 +18,11 @@ pub(crate) trait Connector: Send + Sync {
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows>;
 
+    /// A text that changes whenever the table does, if the source can give one.
+    async fn state(&self, _name: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Also proves that the text is one statement.
     async fn describe_native(&self, _sql: &str) -> Result<Vec<Column>> {
         Err(Code::Unsupported.error("it has no SQL of its own"))

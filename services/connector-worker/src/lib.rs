@@ -13,13 +13,14 @@ mod sqlite;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use weir_core::connectors::{Connection, Connectors, Fragment, Output, Table, TableKind};
+use weir_core::connectors::{Connection, Connectors, Fragment, Output, SourceState, Table, TableKind};
 use weir_core::names::{Name, TableName, number_repeats};
 use weir_core::settings::Settings;
-use weir_core::{Code, Error, Result, Rows, types};
+use weir_core::{Code, Error, Result, Rows, stable_hash, types};
 use weir_engine::Engine;
 
 use crate::config::Config;
@@ -45,7 +46,14 @@ fn connect(config: &Config, context: &Context) -> Source {
 pub struct Worker {
     /// A connection that is set up wrongly fails only the queries that read it.
     sources: BTreeMap<String, Source>,
-    writable: Vec<String>,
+    traits: BTreeMap<String, Traits>,
+}
+
+/// What is kept of a connection's settings.
+struct Traits {
+    writable: bool,
+    cache_ttl: Duration,
+    fingerprint: u64,
 }
 
 impl Worker {
@@ -55,12 +63,12 @@ impl Worker {
             (name, config.map_or_else(|error| ("unknown", Err(error)), |config| connect(&config, &context)))
         };
         let configs = config::load(&settings.project)?;
-        let writable = configs
-            .iter()
-            .flat_map(|(_, config)| config)
-            .filter(|config| config.writable)
-            .map(|config| config.name.clone());
-        Ok(Self { writable: writable.collect(), sources: configs.into_iter().map(open).collect() })
+        let traits = configs.iter().flat_map(|(_, config)| config).map(|config| {
+            let (Config { writable, cache_ttl, .. }, fingerprint) =
+                (config, config.fingerprint(&settings.project));
+            (config.name.clone(), Traits { writable: *writable, cache_ttl: *cache_ttl, fingerprint })
+        });
+        Ok(Self { traits: traits.collect(), sources: configs.into_iter().map(open).collect() })
     }
 
     fn connector(&self, name: &str) -> Result<Arc<dyn Connector>> {
@@ -136,7 +144,7 @@ impl Connectors for Worker {
     async fn write(&self, output: Output, rows: Rows) -> Result<u64> {
         let Output { connection, schema, name, .. } = &output;
         let connector = self.connector(connection)?;
-        if !self.writable.contains(connection) {
+        if !self.traits.get(connection).is_some_and(|traits| traits.writable) {
             let error = Code::ReadOnly.error(format!("connection {connection} is read-only"));
             return Err(error.with_hint("set \"writable\": true for it in connections.json"));
         }
@@ -150,6 +158,15 @@ impl Connectors for Worker {
         let rows = rows.map_err(move |error| seen.lock().insert(error).clone());
         let written = connector.write(&output, existing.as_ref(), rows).await;
         written.map_err(|error| failure.lock().take().unwrap_or_else(|| in_connection(connection)(error)))
+    }
+
+    async fn state(&self, connection: &str, table: &str) -> Result<SourceState> {
+        let Some(traits) = self.traits.get(connection) else { return Ok(SourceState::default()) };
+        let state = self.connector(connection)?.state(table).await?;
+        Ok(SourceState {
+            live: state.is_none().then_some(traits.cache_ttl),
+            text: format!("{:x} {:x}", traits.fingerprint, stable_hash(&state.unwrap_or_default())),
+        })
     }
 }
 

@@ -3,23 +3,31 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 use weir_core::planner::{Caller, Language, Query};
 use weir_core::{Code, Result};
 use weir_formats::write::Numbers;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct QueryRequest {
+    #[schema(example = "SELECT 1 AS one")]
     query: Option<String>,
     /// A saved query to run instead or, with `query`, the file that it stands for.
     file: Option<String>,
+    /// `sql`, `comprehension` or `mql`.
     language: Option<String>,
+    /// An object of named values, or an array of positional ones.
+    #[schema(value_type = Option<Value>)]
     params: Option<Box<RawValue>>,
+    /// `auto`, `string` or `number`.
+    #[schema(value_type = Option<String>)]
     pub(crate) numbers: Option<Numbers>,
+    /// Such as `30s`.
+    #[schema(value_type = Option<String>)]
     #[serde(default, with = "humantime_serde")]
     timeout: Option<Duration>,
 }
@@ -59,21 +67,9 @@ impl QueryRequest {
             language: self.language.as_deref().map(str::parse).transpose()?.unwrap_or_default(),
             params: self.params.into(),
             timeout: self.timeout,
+            ..Query::default()
         })
     }
-}
-
-/// Reads the headers that REST and Flight share.
-pub(crate) fn caller(headers: &HeaderMap) -> Result<Caller> {
-    let session = headers
-        .get("weir-session")
-        .map_or(Some(""), |value| value.to_str().ok())
-        .filter(|session| session.len() <= 128);
-    Ok(Caller {
-        session: session
-            .ok_or_else(|| Code::BadRequest.error("weir-session must be up to 128 ASCII characters"))?
-            .into(),
-    })
 }
 
 pub(crate) fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {

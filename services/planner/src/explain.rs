@@ -2,13 +2,13 @@
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use weir_core::planner::{Explanation, FragmentReport};
 use weir_core::{Code, Result, Rows, runtime, types};
 
 use crate::information_schema::{batch, texts};
 use crate::remote::fragments;
+use crate::run::Joins;
 use crate::session::Session;
 use crate::statement::Planned;
 
@@ -22,20 +22,29 @@ impl Session {
             Planned::Comprehension(lowered) => (lowered.plan.clone(), Some(lowered)),
             _ => return Err(Code::Unsupported.error("only a query can be explained")),
         };
-        let plan = self.compile(self.analyze(plan)?).await?;
+        let analyzed = self.analyze(plan)?;
+        let plan = self.compile(analyzed.clone(), Joins::Hashed).await?;
+        // Files, estimates and counts would tell of the rows that a policy hides.
+        let is_policed = self.reads.is_policed();
+        let report = |report: &FragmentReport| FragmentReport {
+            estimated_rows: if is_policed { 0 } else { report.estimated_rows },
+            ..report.clone()
+        };
         let display = if analyze {
-            runtime::offload(Rows::from(execute_stream(plan.clone(), self.state.task_ctx())?).batches)
-                .try_for_each(async |_| Ok(()))
-                .await?;
+            runtime::offload(self.rows_of(plan.clone())?.batches).try_for_each(async |_| Ok(())).await?;
             DisplayableExecutionPlan::with_metrics(plan.as_ref())
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
         };
         Ok(Explanation {
-            plan: display.indent(true).to_string(),
+            plan: if is_policed {
+                analyzed.display_indent().to_string()
+            } else {
+                display.indent(true).to_string()
+            },
             written: lowered.as_ref().map(|lowered| lowered.written()),
             evaluator: lowered.map(|lowered| lowered.evaluated()),
-            fragments: fragments(&plan).into_iter().map(|fragment| fragment.report.clone()).collect(),
+            fragments: fragments(&plan).into_iter().map(|fragment| report(&fragment.report)).collect(),
         })
     }
 }

@@ -6,9 +6,12 @@ use datafusion::catalog::TableProvider;
 use weir_catalog::{Content, Lock, Object, TEMPORARY, now};
 use weir_core::Code;
 use weir_core::Result;
+use weir_core::footprint::Dependency;
 use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, Name, TableName};
 use weir_core::storage::check_name;
 
+use crate::access::Subject;
+use crate::reads::stored_state;
 use crate::remote::SourceTable;
 use crate::session::{Purpose, Session};
 use crate::tables::{Address, read_only, unknown_table};
@@ -38,11 +41,14 @@ impl Target {
 
 impl Session {
     fn own_schema(&self) -> String {
-        format!("{TEMPORARY}{}", self.caller.session)
+        format!("{TEMPORARY}{}{}", self.caller.owner(), self.caller.session)
     }
 
+    /// An endpoint sees no temporary view, which would let the caller choose what it reads.
     fn is_visible(&self, object: &Object) -> bool {
-        object.expires.is_none_or(|expires| expires > now() && object.name.schema == self.own_schema())
+        object.expires.is_none_or(|expires| {
+            !self.is_endpoint && expires > now() && object.name.schema == self.own_schema()
+        })
     }
 
     pub(crate) async fn visible_objects(&self) -> Result<Vec<Object>> {
@@ -52,7 +58,7 @@ impl Session {
             .objects()
             .await?
             .into_iter()
-            .filter(|object| self.is_visible(object))
+            .filter(|object| self.is_visible(object) && self.require_read(object).is_ok())
             .collect())
     }
 
@@ -82,6 +88,12 @@ impl Session {
     pub(crate) async fn find(&self, address: &Address, temporary: bool) -> Result<Option<Object>> {
         let (schema, own) = (self.schema_of(address).await?, self.own_schema());
         let mut named = self.services.catalog.objects_named(&address.name.text).await?;
+        let state =
+            stored_state(named.iter().map(|object| (object.name.schema.as_str(), object.commit.as_str())));
+        self.reads.note_state(Dependency::Stored(address.name.text.clone()), &state);
+        if !self.is_endpoint && named.iter().any(|object| object.expires.is_some()) {
+            self.reads.note_uncacheable();
+        }
         named.retain(|object| {
             let in_reach = if object.name.schema == own {
                 temporary && (schema == own || address.schema.is_none())
@@ -115,18 +127,18 @@ impl Session {
             address.schema = Some(Name::exact(TEMPORARY_SCHEMA));
         }
         let name = TableName::new(HOME_CONNECTION, self.schema_of(&address).await?, &address.name.text);
+        if !name.schema.starts_with(TEMPORARY) {
+            self.require_write(&Subject::new_stored(&name))?;
+        }
         let lock = if self.purpose != Purpose::Describe {
             Some(self.services.catalog.lock_table(&name).await?)
         } else {
             None
         };
         let object = self.find(&address, name.schema.starts_with(TEMPORARY)).await?;
-        Ok(Target {
-            name: object.as_ref().map_or(name, |object| object.name.clone()),
-            object,
-            address,
-            _lock: lock,
-        })
+        let name = object.as_ref().map_or(name, |object| object.name.clone());
+        let target = Target { name, object, address, _lock: lock };
+        target.subject().map_or(Ok(()), |table| self.require_write(&table)).map(|()| target)
     }
 
     pub(crate) async fn open(

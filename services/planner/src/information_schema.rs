@@ -30,7 +30,9 @@ pub(crate) async fn table(
     connection: Option<String>,
     name: &Name,
 ) -> Result<Arc<dyn TableProvider>> {
+    session.reads.note_uncacheable();
     if name.matches("script_runs") {
+        session.require_admin("read the history of scripts")?;
         let runs = crate::scripts::history(&session.services.catalog.runs(None, MAX_RUNS).await?)?;
         return Ok(Arc::new(datafusion::datasource::MemTable::try_new(runs.schema(), vec![vec![runs]])?));
     }

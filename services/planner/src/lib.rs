@@ -1,15 +1,20 @@
 //! Turns a query into one logical plan, sends each source the part that it can do exactly, and runs the rest.
 
+mod access;
 mod calls;
 mod comprehension;
 mod explain;
 mod home;
 mod information_schema;
+mod jobs;
 mod listing;
 mod manage;
 mod pivot;
 mod pushdown;
+mod reads;
 mod remote;
+mod run;
+mod saved;
 mod scripts;
 mod session;
 mod show;
@@ -24,6 +29,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use weir_catalog::Catalog;
 use weir_core::connectors::Connectors;
+use weir_core::footprint::Dependency;
 use weir_core::planner::{
     Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load, Planner, Query, Request,
 };
@@ -35,7 +41,6 @@ use weir_engine::Engine;
 use crate::scripts::Scheduler;
 use crate::session::{Purpose, Session};
 use crate::statement::{Planned, Statement};
-use crate::writes::Command;
 
 /// Tells the time in milliseconds since 1970.
 pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
@@ -53,6 +58,7 @@ struct Services {
     connectors: Arc<dyn Connectors>,
     storage: Arc<dyn Storage>,
     clock: Clock,
+    job_turns: tokio::sync::Semaphore,
 }
 
 impl QueryPlanner {
@@ -64,15 +70,25 @@ impl QueryPlanner {
         storage: Arc<dyn Storage>,
         clock: Clock,
     ) -> Self {
-        Self(Arc::new(Services { settings: settings.clone(), engine, catalog, connectors, storage, clock }))
+        let job_turns = tokio::sync::Semaphore::new(settings.jobs.concurrency.get().into());
+        Self(Arc::new(Services {
+            settings: settings.clone(),
+            engine,
+            catalog,
+            connectors,
+            storage,
+            clock,
+            job_turns,
+        }))
     }
 
-    /// Refreshes saved scripts as they come due, for as long as it is awaited.
+    /// Refreshes saved scripts as they come due and removes jobs as they expire, for as long as it is awaited.
     pub async fn schedule(&self) -> Result<()> {
+        let jobs = runtime::run(self.0.clone().expire_jobs());
         if !self.0.settings.planner.scheduler {
-            return std::future::pending().await;
+            return jobs.await;
         }
-        runtime::run(Scheduler::new(self.0.clone()).run()).await
+        tokio::try_join!(jobs, runtime::run(Scheduler::new(self.0.clone()).run())).map(drop)
     }
 
     /// Refreshes the saved scripts that are due now.
@@ -84,23 +100,11 @@ impl QueryPlanner {
 #[async_trait]
 impl Planner for QueryPlanner {
     async fn execute(&self, query: Query) -> Result<Rows> {
-        let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Run, query.timeout);
-        let rows = match session.in_time(session.plan(&query, false)).await?.planned {
-            Planned::Query(plan) => session.in_time(session.run(plan)).await?,
-            Planned::Comprehension(lowered) => session.in_time(session.run_lowered(*lowered)).await?,
-            Planned::Explain { query, analyze } => {
-                explain::rows(session.in_time(session.explain(*query, analyze)).await?)?
-            }
-            // Each build has a time limit of its own.
-            Planned::Command(build @ Command::Building(_)) => return build.run().await,
-            Planned::Progress(rows) => return Ok(rows),
-            Planned::Command(command) => return session.in_time(command.run()).await,
-        };
-        Ok(session.stream_in_time(rows))
+        Session::of(self.0.clone(), &query, Purpose::Run).execute(&query).await
     }
 
     async fn describe(&self, query: Query) -> Result<Description> {
-        let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
+        let session = Session::of(self.0.clone(), &query, Purpose::Describe);
         let Statement { planned, parameters, all_bound } =
             session.in_time(session.plan(&query, true)).await?;
         let writes = matches!(planned, Planned::Command(_) | Planned::Progress(_));
@@ -121,7 +125,7 @@ impl Planner for QueryPlanner {
     }
 
     async fn explain(&self, query: Query) -> Result<Explanation> {
-        let session = Session::new(self.0.clone(), query.caller.clone(), Purpose::Describe, query.timeout);
+        let session = Session::of(self.0.clone(), &query, Purpose::Describe);
         let explain = async {
             match session.plan(&query, false).await?.planned {
                 Planned::Explain { query, analyze } => session.explain(*query, analyze).await,
@@ -132,16 +136,24 @@ impl Planner for QueryPlanner {
     }
 
     async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
-        let session = Session::new(self.0.clone(), caller, Purpose::Describe, None);
+        let session = Session::new(self.0.clone(), caller, Purpose::Describe);
         session.in_time(session.list(&filter)).await
     }
 
     /// An upload has no time limit: its size has one.
     async fn load(&self, caller: Caller, load: Load, rows: Rows) -> Result<Written> {
-        Session::new(self.0.clone(), caller, Purpose::Run, None).load(load, rows).await
+        Session::new(self.0.clone(), caller, Purpose::Run).load(load, rows).await
     }
 
     async fn manage(&self, caller: Caller, request: Request) -> Result<serde_json::Value> {
-        Session::new(self.0.clone(), caller, Purpose::Run, None).manage(request).await
+        Session::new(self.0.clone(), caller, Purpose::Run).manage(request).await
+    }
+
+    async fn submit(&self, query: Query) -> Result<serde_json::Value> {
+        Session::of(self.0.clone(), &query, Purpose::Describe).submit(query).await
+    }
+
+    async fn states(&self, dependencies: &[Dependency]) -> Result<Vec<String>> {
+        futures::future::try_join_all(dependencies.iter().map(|dependency| self.0.state(dependency))).await
     }
 }

@@ -7,11 +7,10 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use weir_core::Result;
 use weir_core::connectors::{Connection, TableKind};
-use weir_core::names::{HOME_CONNECTION, Name, TableName};
+use weir_core::names::{HOME_CONNECTION, TableName};
 use weir_core::planner::{CatalogFilter, ConnectionListing, TableListing};
 
 use crate::session::Session;
-use crate::tables::Address;
 
 const CONCURRENT_DESCRIBES: usize = 4;
 
@@ -41,15 +40,23 @@ impl Session {
         Ok(connections)
     }
 
-    pub(crate) async fn list(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Vec<ConnectionListing>> {
+    pub(crate) async fn visible_connections(&self) -> Result<Vec<Connection>> {
         let mut connections = self.connections().await?;
+        connections.retain(|connection| {
+            connection.name == HOME_CONNECTION || self.may_see_connection(&connection.name)
+        });
+        Ok(connections)
+    }
+
+    pub(crate) async fn list(self: &Arc<Self>, filter: &CatalogFilter) -> Result<Vec<ConnectionListing>> {
+        let mut connections = self.visible_connections().await?;
         connections
             .retain(|connection| filter.connection.as_ref().is_none_or(|name| *name == connection.name));
         let list = |Connection { name, kind }| async move {
             let tables = self.list_connection(&name, filter).await;
             let mut schemas: Vec<_> =
                 tables.iter().flatten().map(|table| table.name.schema.clone()).collect();
-            if name == HOME_CONNECTION {
+            if name == HOME_CONNECTION && self.is_admin() {
                 schemas.extend(self.services.catalog.schemas().await.unwrap_or_default());
             }
             schemas.sort();
@@ -86,7 +93,13 @@ impl Session {
                 .collect()
         } else {
             let _waiting = self.wait_for(connection);
-            self.services.connectors.tables(connection).await?
+            let mut readable = Vec::new();
+            for (name, kind) in self.services.connectors.tables(connection).await? {
+                if self.may_read(&self.source_subject(name.clone(), false).await) {
+                    readable.push((name, kind));
+                }
+            }
+            readable
         };
         tables.retain(|(table, _)| {
             like(&table.schema, filter.schema.as_deref()) && like(&table.name, filter.table.as_deref())
@@ -100,13 +113,8 @@ impl Session {
 
     /// A table that can't be read is listed without columns; a query of it gets the reason.
     async fn listing(self: Arc<Self>, name: TableName, kind: TableKind, with_columns: bool) -> TableListing {
-        let address = Address {
-            connection: Some(name.connection.clone()).filter(|connection| connection != HOME_CONNECTION),
-            schema: Some(Name::exact(&name.schema)),
-            name: Name::exact(&name.name),
-        };
         let columns = if with_columns {
-            self.table_at(address, &[]).await.ok().map(|table| table.schema())
+            self.table_at((&name).into(), &[]).await.ok().map(|table| table.schema())
         } else {
             None
         };

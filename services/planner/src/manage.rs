@@ -4,21 +4,29 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use weir_catalog::Object;
 use weir_core::connectors::{Dialect, TableKind};
+use weir_core::names::Name;
 use weir_core::planner::{Load, Request};
 use weir_core::storage::{Action, Mode, Written};
 use weir_core::{Code, Error, Params, Result, Rows};
 
-use crate::session::Session;
+use crate::home::Target;
+use crate::session::{Purpose, Session};
 use crate::sql::Parameters;
 use crate::statement::Planned;
-use crate::tables::unknown_table;
+use crate::tables::not_found;
 use crate::writes::already_exists;
 
 impl Session {
-    pub(crate) async fn load(&self, load: Load, rows: Rows) -> Result<Written> {
+    async fn load_target(&self, load: &Load) -> Result<Target> {
+        self.require_ad_hoc()?;
         let creates = load.temporary || matches!(load.mode, Mode::Create | Mode::Replace);
-        let target = self.target(&load.table, creates.then_some(load.temporary)).await?;
+        self.target(&load.table, creates.then_some(load.temporary)).await
+    }
+
+    pub(crate) async fn load(self: &Arc<Self>, load: Load, rows: Rows) -> Result<Written> {
+        let target = self.load_target(&load).await?;
         if load.must_exist {
             target.existing()?;
         }
@@ -28,22 +36,41 @@ impl Session {
         }
     }
 
+    async fn whole_target(&self, path: &[Name], what: &str) -> Result<Target> {
+        let target = self.target(path, None).await?;
+        self.require_whole_target(&target, what).map(|()| target)
+    }
+
+    async fn describe_table(&self, table: &Object) -> Result<Value> {
+        self.require_read(table)?;
+        let mut described = self.services.storage.act(&table.name, Action::Describe).await?;
+        if let Some(facts) = described.as_object_mut().filter(|_| self.is_policed(table)) {
+            facts.retain(|fact, _| !["rows", "files", "location"].contains(&fact.as_str()));
+        }
+        Ok(described)
+    }
+
     pub(crate) async fn manage(self: &Arc<Self>, request: Request) -> Result<Value> {
         let storage = &self.services.storage;
-        // Here the table is in the path, and not in a query.
-        let not_found = |error: Error| {
-            if error.code == Code::UnknownTable { Error { code: Code::NotFound, ..error } } else { error }
-        };
         match request {
-            Request::Connections => Ok(json!(self.connections().await?)),
+            Request::Connections => Ok(json!(self.visible_connections().await?)),
             Request::Scripts => Ok(json!(self.check_scripts().await?)),
-            Request::Registrable => storage.registrable().await,
+            Request::Policies => Ok(json!(self.check_policies().await?)),
+            Request::Endpoints => Ok(json!(self.endpoints())),
+            Request::CheckLoad(load) => {
+                self.fork(Purpose::Describe).load_target(&load).await.map(|_| Value::Null)
+            }
+            Request::Job(id) => self.job(&id).await,
+            Request::CancelJob(id) => self.cancel_job(&id).await,
+            Request::Registrable => {
+                self.require_admin("list the folders that could be registered")?;
+                storage.registrable().await
+            }
             Request::Tables => {
                 let mut tables = self.visible_objects().await?;
                 tables.retain(|object| object.kind() == TableKind::Table);
                 let mut described =
-                    try_join_all(tables.iter().map(|table| storage.act(&table.name, Action::Describe)))
-                        .await?;
+                    try_join_all(tables.iter().map(|table| self.describe_table(table))).await?;
                 described
                     .iter_mut()
                     .filter_map(Value::as_object_mut)
@@ -52,21 +79,24 @@ impl Session {
             }
             Request::Table(path, Action::Describe) => {
                 let address = self.home_address(&path).await?;
-                let table =
-                    self.find(&address, true).await?.ok_or_else(|| not_found(unknown_table(&address)))?;
-                storage.act(&table.name, Action::Describe).await
+                self.describe_table(&self.existing(&address, true).await.map_err(not_found)?).await
             }
             Request::Table(path, Action::Drop) => {
-                let object = self.target(&path, None).await?.existing().map_err(not_found)?.clone();
+                let object =
+                    self.whole_target(&path, "drop it").await?.existing().map_err(not_found)?.clone();
                 self.drop_all(vec![object.name.clone()])
                     .await
                     .map(|()| json!({"dropped": object.short_name()}))
             }
             Request::Table(path, action) => {
-                let target = self.target(&path, None).await?;
+                if matches!(action, Action::Register { .. } | Action::Refresh) {
+                    self.require_admin("register files as a table")?;
+                }
+                let target = self.whole_target(&path, "compact or export it").await?;
                 storage.act(&target.name, action).await.map_err(not_found)
             }
             Request::Attach { name, query, materialize, replace } => {
+                self.require_ad_hoc()?;
                 let (kind, replace) =
                     (if materialize { "TABLE" } else { "VIEW" }, if replace { "OR REPLACE " } else { "" });
                 // Alone, the text must be one query, so it can't reach out of its place below.

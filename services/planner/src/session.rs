@@ -1,38 +1,25 @@
-//! One query's run: its steps from plan to rows, and its time limit.
+//! One query's run: who it is for, what it has read, and its limits.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::Optimizer;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, TaskContext};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use weir_core::connectors::Table;
-use weir_core::planner::Caller;
-use weir_core::{Code, Error, Result, Rows, types};
+use weir_core::footprint::Tracking;
+use weir_core::planner::{Caller, Query};
+use weir_core::{Code, Error, Result, Rows};
 
-use crate::comprehension::FramesPlanner;
-use crate::remote::{self, FragmentExec};
-use crate::{Services, pushdown};
+use crate::Services;
+use crate::reads::Reads;
 
 const MAX_EXPANSIONS: usize = 10_000;
 
-/// Below this, handing rows to other threads takes longer than the work on them.
-const SMALL_ROWS: usize = 64 * 1024;
-
-/// These copy a projection's expressions into those above it, also the ones that must be computed only once.
-const INLINING_RULES: [&str; 3] =
-    ["eliminate_outer_join", "extract_leaf_expressions", "push_down_leaf_projections"];
-
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Run,
     /// Of a script's output, which may take longer than a query.
@@ -46,6 +33,11 @@ pub(crate) struct Session {
     pub(crate) state: SessionState,
     pub(crate) caller: Caller,
     pub(crate) purpose: Purpose,
+    /// Set where the caller's grant is on a saved query, and not on its tables.
+    pub(crate) is_endpoint: bool,
+    pub(crate) reads: Arc<Reads>,
+    /// Has the query's share of the memory.
+    pub(crate) runtime: Arc<RuntimeEnv>,
     /// The stored tables that the query reads: each in one version, which stays readable until the query ends.
     pub(crate) stored: tokio::sync::Mutex<HashMap<String, Table>>,
     /// Set by a join hint: the joins run here, with their sides as they stand in the plan.
@@ -65,36 +57,64 @@ impl std::fmt::Debug for Session {
 }
 
 impl Session {
-    pub(crate) fn new(
+    pub(crate) fn new(services: Arc<Services>, caller: Caller, purpose: Purpose) -> Arc<Self> {
+        Self::of(services, &Query { caller, ..Query::default() }, purpose)
+    }
+
+    pub(crate) fn of(services: Arc<Services>, query: &Query, purpose: Purpose) -> Arc<Self> {
+        let reads = Reads::new(query.tracking == Tracking::States);
+        Arc::new(Self {
+            is_endpoint: query.endpoint.is_some(),
+            ..Self::start(services, query.caller.clone(), purpose, query.timeout, reads)
+        })
+    }
+
+    fn start(
         services: Arc<Services>,
         caller: Caller,
         purpose: Purpose,
         timeout: Option<Duration>,
-    ) -> Arc<Self> {
+        reads: Arc<Reads>,
+    ) -> Self {
         let limits = &services.settings.limits;
-        let limit = timeout.unwrap_or(Duration::MAX).min(if purpose == Purpose::Build {
-            limits.build_timeout
-        } else {
-            limits.query_timeout
-        });
-        let state = services.engine.session();
-        Arc::new(Self {
+        let longest = if purpose == Purpose::Build { limits.build_timeout } else { limits.query_timeout };
+        let limit = timeout.unwrap_or(Duration::MAX).min(longest);
+        Self {
+            state: services.engine.session(),
+            runtime: services.engine.query_runtime(),
             services,
-            state,
             caller,
             purpose,
+            is_endpoint: false,
+            reads,
             stored: Default::default(),
             joins_as_written: false.into(),
             expansions: 0.into(),
             limit,
             time_left: Mutex::new(limit),
             waiting_for: Mutex::default(),
-        })
+        }
     }
 
     /// Another session for the same caller, which sees the tables as they are now.
     pub(crate) fn fork(&self, purpose: Purpose) -> Arc<Self> {
-        Self::new(self.services.clone(), self.caller.clone(), purpose, None)
+        let fork = Self::start(self.services.clone(), self.caller.clone(), purpose, None, self.reads.inner());
+        Arc::new(Self { is_endpoint: self.is_endpoint, ..fork })
+    }
+
+    /// For what Weir reads in order to serve the caller, and does not show.
+    pub(crate) fn trusted(&self) -> Arc<Self> {
+        Arc::new(Self::start(
+            self.services.clone(),
+            Caller::default(),
+            Purpose::Describe,
+            None,
+            self.reads.inner(),
+        ))
+    }
+
+    pub(crate) fn task_context(&self) -> Arc<TaskContext> {
+        Arc::new(TaskContext::from(&self.state).with_runtime(self.runtime.clone()))
     }
 
     /// Views and scripts that each read two others multiply.
@@ -104,40 +124,6 @@ impl Session {
                 .error(format!("the query expands more than {MAX_EXPANSIONS} views or scripts")));
         }
         Ok(())
-    }
-
-    /// Settles the types. The result has the columns that the caller gets, whatever is done to the plan later.
-    pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
-    }
-
-    pub(crate) async fn compile(&self, analyzed: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut rules = self.state.optimizers().to_vec();
-        if has_volatile_projection(&analyzed) {
-            rules.retain(|rule| !INLINING_RULES.contains(&rule.name()));
-        }
-        let mut plan = Optimizer::with_rules(rules).optimize(analyzed, &self.state, |_, _| {})?;
-        if self.services.settings.planner.pushdown {
-            plan = pushdown::push_down(plan, &self.state)?;
-        }
-        let mut state = Cow::Borrowed(&self.state);
-        if is_small(&plan) {
-            state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
-        }
-        if self.joins_as_written.load(Ordering::Relaxed) {
-            state.to_mut().config_mut().options_mut().optimizer.join_reordering = false;
-        }
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(FramesPlanner)]);
-        Ok(planner.create_physical_plan(&plan, state.as_ref()).await?)
-    }
-
-    pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Rows> {
-        let plan = self.analyze(plan)?;
-        let schema = types::all_nullable(plan.schema().as_arrow());
-        let plan = self.compile(plan).await?;
-        remote::fragments(&plan).into_iter().for_each(FragmentExec::start_if_native);
-        let stream = execute_stream(plan, self.state.task_ctx())?;
-        Ok(Rows::from(stream).cast(schema))
     }
 
     pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -189,31 +175,4 @@ impl Session {
         self.waiting_for.lock().push(connection.into());
         Waiting(self.clone(), connection.into())
     }
-}
-
-fn has_volatile_projection(plan: &LogicalPlan) -> bool {
-    let search = plan.apply_with_subqueries(|node| match node {
-        LogicalPlan::Projection(node) if node.expr.iter().any(Expr::is_volatile) => {
-            Ok(TreeNodeRecursion::Stop)
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    });
-    search.is_ok_and(|end| end == TreeNodeRecursion::Stop)
-}
-
-/// Whether each table of the plan is known to be small, and nothing multiplies their rows.
-fn is_small(plan: &LogicalPlan) -> bool {
-    let mut small = true;
-    let _ = plan.apply_with_subqueries(|node| {
-        small &= match node {
-            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-                .ok()
-                .and_then(|table| table.statistics()?.num_rows.get_value().copied())
-                .is_some_and(|rows| rows <= SMALL_ROWS),
-            LogicalPlan::Unnest(_) => false,
-            other => other.inputs().len() < 2,
-        };
-        Ok(TreeNodeRecursion::Continue)
-    });
-    small
 }

@@ -43,7 +43,7 @@ impl Session {
             }
             Statement::ShowDatabases { show_options: options, .. }
             | Statement::ShowCatalogs { show_options: options, .. } => {
-                let all = self.connections().await?;
+                let all = self.visible_connections().await?;
                 let connections =
                     batch([("catalog_name", texts(&all, |c| &c.name)), ("kind", texts(&all, |c| &c.kind))])?;
                 matching(rows(connections)?, "catalog_name", filter(options))?
@@ -52,8 +52,9 @@ impl Session {
                 matching(rows(self.functions()?)?, "function_name", filter.as_ref())?
             }
             Statement::ShowCreate { obj_type: ShowCreateObject::View, obj_name } => {
-                let view = self.find(&self.home_address(&name_parts(obj_name)).await?, true).await?;
-                let Some(Object { name, content: Content::View(text), .. }) = view else {
+                let view = self.existing(&self.home_address(&name_parts(obj_name)).await?, true).await?;
+                self.require_read(&view)?;
+                let Object { name, content: Content::View(text), .. } = view else {
                     return Err(Code::UnknownTable.error(format!("unknown view {obj_name}")));
                 };
                 rows(batch([
@@ -63,6 +64,7 @@ impl Session {
             }
             _ => return Ok(None),
         };
+        self.reads.note_uncacheable();
         Ok(Some(plan))
     }
 

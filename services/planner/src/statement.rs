@@ -22,7 +22,7 @@ pub(crate) enum Planned {
         analyze: bool,
     },
     Command(Command),
-    /// Work that starts when its rows are read, and reports in them.
+    /// Rows that come from no plan, such as the report of a refresh, which starts when they are read.
     Progress(Rows),
 }
 
@@ -36,15 +36,11 @@ pub(crate) struct Statement {
 impl Session {
     /// With `open`, a parameter may lack its value, as in a statement that is only being prepared.
     pub(crate) async fn plan(self: &Arc<Self>, query: &Query, open: bool) -> Result<Statement> {
-        let (mut text, mut file, mut language) = (query.text.clone(), query.file.clone(), query.language);
-        if let Some(path) = query.file.as_deref().filter(|_| text.is_empty()) {
-            let (saved, found) = self.read_saved(path, None)?;
-            (text, language, file) = (saved, Language::of_file(&found)?, Some(found));
-        }
+        let Query { text, file, language, params, .. } = self.with_saved_text(query)?;
         if language == Language::Comprehension {
-            return Box::pin(self.plan_comprehension(text, file, &query.params, open)).await;
+            return Box::pin(self.plan_comprehension(text, file, &params, open)).await;
         }
-        let given = query.params.typed()?;
+        let given = params.typed()?;
         let parameters = &mut if open { Parameters::open(&given) } else { Parameters::bound(&given) };
         let planned = match language {
             Language::Mql => Box::pin(self.plan_script(text, file, parameters)).await,
@@ -88,6 +84,7 @@ impl Session {
         text: &str,
         parameters: &mut Parameters<'_>,
     ) -> Result<Command> {
+        self.require_no_endpoint()?;
         match statement {
             Sql::CreateView(create) => self.create_view(create, text).await,
             Sql::CreateTable(create) => self.create_table(create, parameters).await,

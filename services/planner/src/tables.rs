@@ -7,7 +7,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, Spanned, Statement, visit_relations};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use weir_catalog::TEMPORARY;
+use weir_catalog::{Object, TEMPORARY};
 use weir_core::names::{HOME_ALIAS, HOME_CONNECTION, INFORMATION_SCHEMA, Name, TableName};
 use weir_core::planner::CatalogFilter;
 use weir_core::{Code, Error, Result};
@@ -23,6 +23,16 @@ pub(crate) struct Address {
     pub(crate) connection: Option<String>,
     pub(crate) schema: Option<Name>,
     pub(crate) name: Name,
+}
+
+impl From<&TableName> for Address {
+    fn from(name: &TableName) -> Self {
+        Self {
+            connection: Some(name.connection.clone()).filter(|connection| connection != HOME_CONNECTION),
+            schema: Some(Name::exact(&name.schema)),
+            name: Name::exact(&name.name),
+        }
+    }
 }
 
 pub(crate) fn name_parts(name: &ObjectName) -> Vec<Name> {
@@ -44,14 +54,12 @@ impl Session {
     }
 
     pub(crate) async fn unknown_connection(&self, name: &Name) -> Error {
-        let connections = self.services.connectors.connections().await.unwrap_or_default();
+        let connections = self.visible_connections().await.unwrap_or_default();
         let names = connections.iter().map(|connection| connection.name.as_str());
         let error = Code::UnknownConnection.error(format!("unknown connection or schema {name}"));
-        let schemas = self.services.catalog.schemas().await.unwrap_or_default();
-        error.suggest(
-            &name.text,
-            names.chain(schemas.iter().map(String::as_str)).chain([HOME_CONNECTION, INFORMATION_SCHEMA]),
-        )
+        let schemas =
+            self.services.catalog.schemas().await.ok().filter(|_| self.is_admin()).unwrap_or_default();
+        error.suggest(&name.text, names.chain(schemas.iter().map(String::as_str)).chain([INFORMATION_SCHEMA]))
     }
 
     pub(crate) async fn address(&self, parts: &[Name]) -> Result<Address> {
@@ -68,6 +76,8 @@ impl Session {
             None if schema.is_none()
                 && (first.matches(INFORMATION_SCHEMA) || self.find_schema(&first).await?.is_some()) =>
             {
+                // A connection of that name would take the schema's place.
+                self.note_source(&first.text, "").await;
                 Ok(Address { connection: None, schema: Some(first), name })
             }
             None => Err(self.unknown_connection(&first).await),
@@ -96,14 +106,25 @@ impl Session {
         let Some(connection) = connection else {
             // What a lasting view means must not depend on who reads it.
             let temporary = views.last().is_none_or(|view| view.schema.starts_with(TEMPORARY));
-            let object = self.find(&address, temporary).await?.ok_or_else(|| unknown_table(&address))?;
-            return self.open(&object, views).await;
+            return self.open_as_caller(&self.existing(&address, temporary).await?, views).await;
         };
+        let conceal = |error| self.conceal(error, connection, schema.as_ref(), name);
+        if !self.is_endpoint && !self.may_see_connection(connection) {
+            return Err(conceal(unknown_table(&address)));
+        }
         let _waiting = self.wait_for(connection);
-        Ok(SourceTable::provider(
-            self,
-            self.services.connectors.table(connection, schema.as_ref(), name).await?,
-        ))
+        self.note_source(connection, &name.text).await;
+        let table =
+            self.services.connectors.table(connection, schema.as_ref(), name).await.map_err(conceal)?;
+        let subject = self.source_subject(table.name.clone(), schema.is_none()).await;
+        self.admit(&subject, SourceTable::provider(self, table)).await
+    }
+
+    /// A table or view of the built-in connection.
+    pub(crate) async fn existing(&self, address: &Address, temporary: bool) -> Result<Object> {
+        let found =
+            self.find(address, temporary).await.and_then(|found| found.ok_or_else(|| unknown_table(address)));
+        found.map_err(|error| self.conceal(error, HOME_CONNECTION, address.schema.as_ref(), &address.name))
     }
 
     /// Gives an unknown table of the built-in connection a hint, which may be in any connection.
@@ -135,6 +156,11 @@ const UNKNOWN_TABLE: &str = "unknown table ";
 pub(crate) fn unknown_table(address: &Address) -> Error {
     let schema = address.schema.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
     Code::UnknownTable.error(format!("{UNKNOWN_TABLE}{schema}{}", address.name))
+}
+
+/// For a table that is in a URL's path, and not in a query.
+pub(crate) fn not_found(error: Error) -> Error {
+    if error.code == Code::UnknownTable { Error { code: Code::NotFound, ..error } } else { error }
 }
 
 pub(crate) fn read_only(connection: &str) -> Error {

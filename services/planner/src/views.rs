@@ -61,6 +61,7 @@ impl Session {
                 .with_hint("use CREATE TABLE AS"));
         }
         let target = self.target_of(&create.name, Some(create.temporary)).await?;
+        self.require_whole_target(&target, "make a view of that name")?;
         match &target.object {
             Some(_) if create.if_not_exists => return Ok(Command::nothing()),
             Some(old) if !create.or_replace || old.kind() != TableKind::View => {

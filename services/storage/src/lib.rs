@@ -13,6 +13,7 @@ mod encode;
 mod housekeeping;
 mod publish;
 mod register;
+mod results;
 mod snapshots;
 mod transaction;
 mod upsert;
@@ -27,7 +28,7 @@ use weir_catalog::Catalog;
 use weir_core::connectors::{Fragment, Table};
 use weir_core::names::TableName;
 use weir_core::settings::Settings;
-use weir_core::storage::{Action, SnapshotId, Storage, Write, Written};
+use weir_core::storage::{Action, ResultPart, SnapshotId, Storage, Write, Written};
 use weir_core::{Code, Result, Rows};
 use weir_engine::Engine;
 
@@ -70,5 +71,17 @@ impl Storage for ParquetStorage {
 
     async fn registrable(&self) -> Result<Value> {
         self.0.registrable().await
+    }
+
+    async fn keep_result(&self, part: &ResultPart, rows: Rows) -> Result<()> {
+        self.0.keep_result(part, rows).await
+    }
+
+    async fn read_result(&self, part: &ResultPart) -> Result<Rows> {
+        self.0.read_result(part).await
+    }
+
+    async fn drop_result(&self, job: &str) -> Result<()> {
+        self.0.drop_result(job).await
     }
 }

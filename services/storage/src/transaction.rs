@@ -1,6 +1,6 @@
 //! A table's next version, while it is being made. Dropped without a commit, it leaves nothing behind.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -11,6 +11,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use weir_catalog::{Commit, Content, Object, new_id};
 use weir_core::literal::as_text;
+use weir_core::names::TableName;
 use weir_core::storage::Definition;
 use weir_core::{Code, Result, runtime};
 use weir_engine::partition_folder;
@@ -94,6 +95,12 @@ impl Transaction {
 
     pub(crate) fn shape(&self) -> Arc<Shape> {
         self.workshop.shape.clone()
+    }
+
+    pub(crate) fn add_origins(&mut self, origins: BTreeSet<TableName>) {
+        if let Content::Table(definition) = &mut self.new.content {
+            definition.origins.extend(origins);
+        }
     }
 
     /// Swaps files for the ones that replace them, if any do.

@@ -2,6 +2,7 @@
 //!
 //!     data/<catalog id>/<table id>/<partition folders>/<file>    every file that some version needs
 //!     tables/<schema>/<table>/<partition folders>/<file>         the current ones, for other tools
+//!     jobs/<job id>/<file>                                       the results of jobs
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -109,6 +110,10 @@ impl Warehouse {
 
     pub(crate) fn public_folder(&self, folder: &str) -> Result<Path> {
         below(&self.root, &format!("tables/{folder}"))
+    }
+
+    pub(crate) fn job_folder(&self, job: &str) -> Result<Path> {
+        below(&self.root, &format!("jobs/{job}"))
     }
 
     /// The path or URL that another tool opens.

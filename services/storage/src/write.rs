@@ -40,6 +40,7 @@ impl Warehouse {
             (Some(table), mode) => self.load(table, mode, &write.layout, rows).await?,
         };
         transaction.note = write.note;
+        transaction.add_origins(write.origins);
         let table = transaction.commit().await?;
         Ok(Written { table: table.short_name(), rows, updated, version: table.version })
     }
@@ -155,6 +156,7 @@ pub(crate) fn new_definition(incoming: &Schema, layout: &Layout, folder: String)
         compression: layout.compression.unwrap_or_default(),
         folder,
         registered: None,
+        origins: Default::default(),
     };
     definition.keys = column_names(&definition, layout.keys.as_deref().unwrap_or_default())?;
     definition.partition_by = column_names(&definition, layout.partition_by.as_deref().unwrap_or_default())?;

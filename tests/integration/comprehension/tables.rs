@@ -81,3 +81,50 @@ async fn a_parameter_joins_a_table() {
         json!(["Mira"])
     );
 }
+
+/// Over a column, a text is read straight into the variables. Over a parameter, it becomes a document first.
+#[tokio::test]
+async fn a_column_of_irregular_texts_gives_what_a_list_of_them_does() {
+    let texts = [
+        r#"{"a": {"b": 1, "c": "x"}, "k": 5}"#,
+        r#" {"k": 6, "\u0061": {"c": null, "b": {"b": [2, {"b": 3}]}}} "#,
+        r#"{"a": {"b": 4, "c": 1}, "a": {"c": 2}, "k": 7}"#,
+        r#"{"a": 1, "a": {"b": 5, "b": 6, "c": 3}, "k": "7"}"#,
+        r#"{"a": [{"b": 7, "c": 0}, {"b": 8}], "k": 8}"#,
+        r#"{"a": "{\"b\": 9, \"c\": 9}", "k": 9}"#,
+        r#"[{"a": {"b": 10, "c": 0}, "k": 1}]"#,
+        r#"{"a": {"b": 11, "c": 0}, "k": 9} and more"#,
+        r#"{"a": null, "k": 9}"#,
+        "<r><a><b>12</b></a></r>",
+        "13",
+        "",
+    ];
+    let rows = json!(
+        texts
+            .iter()
+            .map(Some)
+            .chain([None])
+            .zip(0..)
+            .map(|(text, id)| json!({"id": id, "doc": text}))
+            .collect::<Vec<_>>()
+    );
+    let project = Project::empty();
+    let server = Server::start(&project);
+    server.put("docs", rows.clone()).await.unwrap();
+    for clauses in [
+        "for v in r.doc ./ 'a' ./ 'b'",
+        "for v in r.doc .// 'b'",
+        "let v = r.doc ./ 'a'",
+        "match {'a': {'b': as v, 'c': as c}, 'k': as k} in r.doc where k != 5",
+        "match {'a': {}, 'k': as k} in r.doc let v = try k + 1 except 0",
+    ] {
+        let query = format!("[select [r.id, v] for r in ROWS {clauses} order by r.id, str(v)]");
+        let expected = ask(&server, &query.replace("ROWS", "given"), json!({"given": rows})).await.unwrap();
+        assert!(expected.as_array().unwrap().len() > 3, "{expected}");
+        assert_eq!(
+            ask(&server, &query.replace("ROWS", "docs"), json!({})).await.unwrap(),
+            expected,
+            "{query}"
+        );
+    }
+}

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 
 use super::Project;
@@ -121,12 +121,29 @@ impl Server {
         self.log.lock().unwrap().clone()
     }
 
+    /// The same server, with this token on each request.
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        let headers = [(reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap())];
+        let client =
+            Client::builder().default_headers(headers.into_iter().collect()).tls_built_in_root_certs(false);
+        Self {
+            url: self.url.clone(),
+            processes: Vec::new(),
+            log: Arc::default(),
+            client: client.build().unwrap(),
+        }
+    }
+
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.url))
+    }
+
     pub(crate) fn get(&self, path: &str) -> RequestBuilder {
-        self.client.get(format!("{}{path}", self.url))
+        self.request(Method::GET, path)
     }
 
     pub(crate) fn post(&self, path: &str) -> RequestBuilder {
-        self.client.post(format!("{}{path}", self.url))
+        self.request(Method::POST, path)
     }
 
     pub(crate) async fn call(&self, path: &str, body: Value) -> Result<Value, Problem> {
@@ -134,7 +151,7 @@ impl Server {
     }
 
     pub(crate) fn delete(&self, path: &str) -> RequestBuilder {
-        self.client.delete(format!("{}{path}", self.url))
+        self.request(Method::DELETE, path)
     }
 
     pub(crate) async fn json(request: RequestBuilder) -> Result<Value, Problem> {

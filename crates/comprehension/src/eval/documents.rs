@@ -8,7 +8,7 @@ use crate::value::{Demand, Str};
 use crate::{Result, Value};
 
 /// About how much larger than its text a document is once it is read.
-const GROWTH: usize = 8;
+pub(super) const GROWTH: usize = 8;
 
 /// `json.loads`. A NULL in a JSON column is None.
 pub(crate) fn parse(text: &Value, demand: &Demand, meter: &mut Meter) -> Result<Value> {
@@ -70,6 +70,16 @@ impl Step {
             self.search(value);
         }
     }
+}
+
+/// The outermost values that have `label`, each followed by those within it.
+pub(super) fn with_nested(outermost: Vec<Value>, label: &Str) -> Vec<Value> {
+    if !outermost.iter().any(|value| matches!(value, Value::List(_) | Value::Dict(_))) {
+        return outermost;
+    }
+    let mut step = Step { label: Some(label.clone()), descendants: true, found: Vec::new() };
+    outermost.iter().for_each(|value| step.pass(Some(label), value));
+    step.found
 }
 
 impl Evaluator {

@@ -3,6 +3,7 @@
 mod calls;
 mod clauses;
 pub(crate) mod documents;
+mod extract;
 mod index;
 mod meter;
 mod prepare;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Lambda;
+use super::extract::Extraction;
 use crate::syntax::{Clause, ClauseKind, Comparison, Expr, Op, Slot};
 use crate::value::Demand;
 
@@ -12,6 +13,7 @@ pub struct Prepared {
     pub(super) body: Expr,
     pub(super) slots: usize,
     pub(super) memos: usize,
+    pub(super) extraction: Option<Extraction>,
 }
 
 impl Prepared {
@@ -19,8 +21,16 @@ impl Prepared {
     pub fn new(mut body: Expr, slots: usize, varying: Option<&BTreeSet<Slot>>) -> Self {
         let mut rewriter = Rewriter { varying: body.bound(), memos: 0 };
         rewriter.varying.extend(varying.into_iter().flatten());
+        rewriter.varying.insert(slots);
+        let mut extraction = Extraction::of(&body, slots);
         rewriter.rewrite(&mut body, varying.is_some());
-        Self { body, slots, memos: rewriter.memos }
+        extraction.iter_mut().for_each(|extraction| rewriter.rewrite(&mut extraction.rest, true));
+        Self { body, slots: slots + 1, memos: rewriter.memos, extraction }
+    }
+
+    /// The variable that it is, if it is no more than that.
+    pub fn as_variable(&self) -> Option<Slot> {
+        self.body.as_variable()
     }
 }
 

@@ -23,6 +23,15 @@ pub struct Program {
     pub inputs: Vec<Input>,
 }
 
+impl Program {
+    pub fn reads_the_clock(&self) -> bool {
+        self.body.any(&|expr| match &expr.op {
+            Op::Method { candidates, .. } => candidates.iter().any(|method| method.reads_the_clock()),
+            _ => expr.as_builtin().is_some_and(|function| function.reads_the_clock()),
+        })
+    }
+}
+
 /// A name that is no variable, parameter or function, and so should be a table.
 #[derive(Debug, Clone)]
 pub struct Input {

@@ -42,7 +42,8 @@ impl<'a> Parser<'a> {
             self.eat(";");
             if starts_query || !self.at("") { Err(self.expected("the end of the query")) } else { Ok(expr) }
         });
-        if expr.is_err() && (starts_query || self.at("for")) {
+        let is_malformed = expr.as_ref().is_err_and(|error| error.0.exception == crate::Exception::Syntax);
+        if is_malformed && (starts_query || self.at("for")) {
             let error = raise!(Syntax, "a comprehension needs brackets around it").at(self.tokens[0].offset);
             return Err(error.with_hint("write [select x for x in items]"));
         }

@@ -1,21 +1,10 @@
-//! JSON, both ways. Reading builds only the parts that a query goes on to use.
+//! Values as JSON.
 
 use std::io::Write;
 
-use jiter::{Jiter, JiterResult, NumberAny, NumberInt, Peek};
-
-use super::{Decimal, Dict, MAX_DEPTH, Str, Value};
+use super::{MAX_DEPTH, Str, Value};
 use crate::error::raise;
 use crate::{Error, Result};
-
-/// The parts of a document that will be read. An array passes the demand on to its items.
-#[derive(Debug, Clone)]
-pub enum Demand {
-    All,
-    Keys(Vec<(Str, Demand)>),
-    /// Only what a descendant step with this label finds.
-    Descendants(Str),
-}
 
 /// How a value is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,16 +15,6 @@ pub(crate) enum Style {
 }
 
 impl Value {
-    pub fn from_json(text: &str, demand: &Demand) -> Result<Self> {
-        let mut reader = Reader { json: Jiter::new(text.as_bytes()), too_deep: false };
-        let value = reader.json.peek().and_then(|peek| reader.value(peek, demand, 0));
-        match value.and_then(|value| reader.json.finish().map(|()| value)) {
-            _ if reader.too_deep => Err(too_deep()),
-            Ok(value) => Ok(value),
-            Err(error) => Err(raise!(Value, "{} is not JSON: {error}", Self::from(text).brief())),
-        }
-    }
-
     pub fn write_json(&self, out: &mut Vec<u8>) -> Result<()> {
         self.write_styled(Style::Result, out)
     }
@@ -114,105 +93,5 @@ fn string(text: &str, style: Style, out: &mut Vec<u8>) {
     }
     for unit in serde_json::Value::from(text).to_string().encode_utf16() {
         if unit < 128 { out.push(unit as u8) } else { drop(write!(out, "\\u{unit:04x}")) }
-    }
-}
-
-struct Reader<'a> {
-    json: Jiter<'a>,
-    too_deep: bool,
-}
-
-impl Reader<'_> {
-    fn value(&mut self, peek: Peek, demand: &Demand, depth: usize) -> JiterResult<Value> {
-        Ok(match (peek, demand) {
-            (Peek::Array | Peek::Object, _) if depth == MAX_DEPTH => self.give_up(peek)?,
-            (Peek::Array | Peek::Object, Demand::Descendants(label)) => {
-                let mut found = Vec::new();
-                self.descend(peek, label, depth, &mut found).map(|()| found.into())?
-            }
-            (Peek::Array, _) => {
-                let (mut items, mut next) = (Vec::new(), self.json.known_array()?);
-                while let Some(peek) = next {
-                    items.push(self.value(peek, demand, depth + 1)?);
-                    next = self.json.array_step()?;
-                }
-                items.into()
-            }
-            (Peek::Object, _) => self.object(demand, depth + 1)?.into(),
-            (Peek::String, _) => self.json.known_str()?.into(),
-            (Peek::Null, _) => self.json.known_null().map(|()| Value::None)?,
-            (Peek::True | Peek::False, _) => self.json.known_bool(peek)?.into(),
-            _ => self.number(peek)?,
-        })
-    }
-
-    fn give_up(&mut self, peek: Peek) -> JiterResult<Value> {
-        self.too_deep = true;
-        self.json.known_skip(peek).map(|()| Value::None)
-    }
-
-    /// An integer that is too large for 64 bits keeps its digits as a decimal.
-    fn number(&mut self, peek: Peek) -> JiterResult<Value> {
-        let digits = self.json.known_number_bytes(peek)?;
-        Ok(match NumberAny::from_bytes(digits, false) {
-            Ok(NumberAny::Int(NumberInt::Int(number))) => Value::Int(number),
-            Ok(NumberAny::Float(number)) => Value::Float(number),
-            _ => {
-                let text = String::from_utf8_lossy(digits);
-                let exact =
-                    text.parse().ok().map(Value::Int).or_else(|| Decimal::parse(&text).map(Value::from));
-                exact.unwrap_or_else(|| Value::Float(text.parse().unwrap_or(f64::INFINITY)))
-            }
-        })
-    }
-
-    fn object(&mut self, demand: &Demand, depth: usize) -> JiterResult<Dict> {
-        let wanted = |key: &str| match demand {
-            Demand::Keys(keys) => {
-                keys.iter().find(|(known, _)| known == key).map(|(key, inner)| (key.clone(), inner))
-            }
-            _ => Some((key.into(), demand)),
-        };
-        let (mut entries, mut next) = (Dict::default(), self.json.known_object()?.map(wanted));
-        while let Some(member) = next {
-            match member {
-                Some((key, demand)) => {
-                    let peek = self.json.peek()?;
-                    entries.insert(Value::Str(key), self.value(peek, demand, depth)?);
-                }
-                None => self.json.next_skip()?,
-            }
-            next = self.json.next_key()?.map(wanted);
-        }
-        Ok(entries)
-    }
-
-    /// Gathers an object `{label: value}` for each outermost match.
-    fn descend(&mut self, peek: Peek, label: &Str, depth: usize, found: &mut Vec<Value>) -> JiterResult<()> {
-        match peek {
-            Peek::Array | Peek::Object if depth == MAX_DEPTH => drop(self.give_up(peek)?),
-            Peek::Array => {
-                let mut next = self.json.known_array()?;
-                while let Some(peek) = next {
-                    self.descend(peek, label, depth + 1, found)?;
-                    next = self.json.array_step()?;
-                }
-            }
-            Peek::Object => {
-                let mut next = self.json.known_object()?.map(|key| label == key);
-                while let Some(matches) = next {
-                    let peek = self.json.peek()?;
-                    if matches {
-                        let value = self.value(peek, &Demand::All, depth + 1)?;
-                        found.push(Dict::from_iter([(label.clone().into(), value)]).into());
-                    } else {
-                        self.descend(peek, label, depth + 1, found)?;
-                    }
-                    next = self.json.next_key()?.map(|key| label == key);
-                }
-            }
-            _ => self.json.known_skip(peek)?,
-        }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod format;
 mod json;
 mod key;
 mod packed;
+mod read_json;
 mod text;
 mod xml;
 
@@ -22,8 +23,9 @@ pub use self::arithmetic::{floor_divide, floor_modulo};
 pub use self::compare::parse_moment;
 pub use self::decimal::Decimal;
 pub(crate) use self::format::{format, interpolate, strftime};
-pub use self::json::Demand;
 pub(crate) use self::json::Style;
+pub use self::read_json::Demand;
+pub(crate) use self::read_json::{Pick, descendants, pick};
 pub use self::xml::Element;
 use crate::Error;
 use crate::eval::Closure;

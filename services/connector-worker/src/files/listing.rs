@@ -63,7 +63,7 @@ impl Entry {
 }
 
 impl Root {
-    fn prefix(&self) -> Result<Path> {
+    pub(super) fn prefix(&self) -> Result<Path> {
         match &self.place {
             Place::Bucket(prefix) => Ok(prefix.clone()),
             Place::Local(fence) if fence.folder.is_dir() => {

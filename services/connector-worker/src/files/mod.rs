@@ -1,6 +1,7 @@
 //! A folder or an S3 prefix, in which each data file and each subfolder is a table.
 
 mod listing;
+mod state;
 mod text;
 
 use std::collections::HashMap;
@@ -80,6 +81,10 @@ impl Connector for Files {
             None => slot.insert((folder.files.clone(), self.open_table(folder, format).await?)).1.clone(),
         };
         Ok(Some(Table::of_provider(TableName::new(&self.name, ONLY_SCHEMA, name), provider)))
+    }
+
+    async fn state(&self, name: &str) -> Result<Option<String>> {
+        self.root.state(name).await.map(Some)
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {

@@ -1,8 +1,8 @@
 //! Flight's actions: preparing and cancelling.
 
 use arrow_flight::sql::{
-    ActionCancelQueryRequest, ActionCancelQueryResult, ActionCreatePreparedStatementRequest,
-    ActionCreatePreparedStatementResult, Any, ProstMessageExt,
+    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
+    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, ProstMessageExt,
 };
 use arrow_flight::{Action, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
 use bytes::Bytes;
@@ -37,7 +37,7 @@ impl FlightSql {
             PREPARE => {
                 let text = unpack::<ActionCreatePreparedStatementRequest>(action.body)?.query;
                 let statement = context.statement(text)?;
-                let description = self.describe(&statement).await?;
+                let description = self.describe(&statement, &context).await?;
                 let prepared = ActionCreatePreparedStatementResult {
                     prepared_statement_handle: statement.encode_to_vec().into(),
                     dataset_schema: schema_bytes(&description.columns)?,
@@ -45,23 +45,29 @@ impl FlightSql {
                 };
                 prepared.as_any().encode_to_vec()
             }
-            CLOSE => return Ok(None),
+            CLOSE => {
+                let handle =
+                    unpack::<ActionClosePreparedStatementRequest>(action.body)?.prepared_statement_handle;
+                return context.reopen(handle).map(|_| None);
+            }
             CANCEL => {
                 let info = wire::decode::<CancelFlightInfoRequest>(action.body)?.info.unwrap_or_default();
-                CancelFlightInfoResult::new(self.cancel(info)).encode_to_vec()
+                CancelFlightInfoResult::new(self.cancel(info, &context)).encode_to_vec()
             }
             CANCEL_QUERY => {
                 let info = wire::decode(unpack::<ActionCancelQueryRequest>(action.body)?.info)?;
-                ActionCancelQueryResult { result: self.cancel(info).into() }.as_any().encode_to_vec()
+                ActionCancelQueryResult { result: self.cancel(info, &context).into() }
+                    .as_any()
+                    .encode_to_vec()
             }
             other => return Err(unsupported(&format!("the action {other}"))),
         }))
     }
 
-    fn cancel(&self, info: FlightInfo) -> CancelStatus {
+    fn cancel(&self, info: FlightInfo, context: &Context) -> CancelStatus {
         let mut tickets = info.endpoint.into_iter().filter_map(|endpoint| endpoint.ticket);
         let stopped = tickets.any(|ticket| {
-            matches!(Call::parse(ticket.ticket, &Context::default()), Ok(Call::Statement(statement)) if self.running.cancel(&statement.id))
+            matches!(Call::parse(ticket.ticket, context), Ok(Call::Statement(statement)) if self.running.cancel(&statement))
         });
         if stopped { CancelStatus::Cancelled } else { CancelStatus::NotCancellable }
     }

@@ -9,6 +9,7 @@ use weir_core::storage::{Layout, Mode};
 use weir_core::{Code, Result, Rows};
 
 use super::FlightSql;
+use crate::audit::Event;
 
 impl FlightSql {
     pub(super) async fn ingest(
@@ -34,10 +35,16 @@ impl FlightSql {
             TableExistsOption::Append | TableExistsOption::Unspecified => Mode::Load { partial },
         };
         let parts = [ingest.catalog, ingest.schema].into_iter().flatten().filter(|part| !part.is_empty());
-        let table = parts.chain([ingest.table]).map(Name::unquoted).collect();
+        let table = parts.chain([ingest.table.clone()]).map(Name::unquoted).collect();
         let must_exist = table_options.if_not_exist() == TableNotExistOption::Fail;
         let load = Load { table, mode, layout, must_exist, temporary: ingest.temporary };
-        let record_count = self.gateway.planner.load(caller, load, rows).await?.rows as i64;
+        let record_count = self
+            .gateway
+            .ask(&caller, Event::new("load", Some(&ingest.table)), async |planner, caller| {
+                planner.load(caller, load, rows).await
+            })
+            .await?
+            .rows as i64;
         Ok(DoPutUpdateResult { record_count }.encode_to_vec().into())
     }
 }

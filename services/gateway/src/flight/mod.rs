@@ -15,20 +15,24 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
+use axum::http::{HeaderMap, HeaderValue, header};
+use base64::Engine;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use weir_core::planner::{Caller, Language, Query};
-use weir_core::{Code, Error, Result, Rows, runtime};
+use weir_core::{Code, Error, Result, runtime};
 use weir_formats::flight;
 use weir_proto::Statement;
 use weir_rpc::wire;
 
 use self::running::Running;
 use crate::Gateway;
-use crate::request::{QueryRequest, caller, from_json};
+use crate::audit::Event;
+use crate::cache::Freshness;
+use crate::request::{QueryRequest, from_json};
 
 #[derive(Clone)]
 pub(crate) struct FlightSql {
@@ -37,34 +41,39 @@ pub(crate) struct FlightSql {
 }
 
 /// What a call's headers say.
-#[derive(Default)]
+#[derive(Clone)]
 struct Context {
     caller: Caller,
     language: Language,
+    freshness: Freshness,
 }
 
 impl Context {
-    fn of(headers: &axum::http::HeaderMap) -> Result<Self> {
-        let language =
-            headers.get("weir-language").map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
-        Ok(Self { caller: caller(headers)?, language: language.transpose()?.unwrap_or_default() })
+    fn statement(&self, text: String) -> Result<Statement> {
+        self.hand_out(Query { text, language: self.language, ..Query::default() })
     }
 
-    fn statement(&self, text: String) -> Result<Statement> {
-        statements::new(Query {
-            caller: self.caller.clone(),
-            text,
-            language: self.language,
-            ..Query::default()
+    fn hand_out(&self, query: Query) -> Result<Statement> {
+        Ok(Statement {
+            queries: vec![wire::query_out(query)?],
+            owner: self.caller.owner().into(),
+            ..Statement::default()
         })
     }
 
-    /// A client could change a handle, so it never says who is calling.
     fn reopen(&self, handle: Bytes) -> Result<Statement> {
-        let mut statement: Statement = wire::decode(handle)?;
-        let caller = wire::json_out(&self.caller)?;
-        statement.queries.iter_mut().for_each(|query| query.caller = Some(caller.clone()));
-        Ok(statement)
+        let statement = Some(wire::decode::<Statement>(handle)?)
+            .filter(|statement| statement.owner == self.caller.owner());
+        statement.ok_or_else(|| Code::Forbidden.error("the statement or ticket is another caller's"))
+    }
+
+    /// A client could change a handle, so it never says who is calling.
+    fn query(&self, query: &weir_proto::Query) -> Result<Query> {
+        Ok(Query {
+            caller: self.caller.clone(),
+            tracking: Default::default(),
+            ..wire::query_in(query.clone())?
+        })
     }
 }
 
@@ -77,7 +86,8 @@ enum Call {
 impl Call {
     fn parse(bytes: Bytes, context: &Context) -> Result<Self> {
         if bytes.trim_ascii_start().starts_with(b"{") && Any::decode(bytes.clone()).is_err() {
-            return statements::new(from_json::<QueryRequest>(&bytes)?.into_query(context.caller.clone())?)
+            return context
+                .hand_out(from_json::<QueryRequest>(&bytes)?.into_query(Caller::default())?)
                 .map(Self::Statement);
         }
         let not_flight_sql =
@@ -97,6 +107,14 @@ impl Call {
     }
 }
 
+/// Some clients can send only a name and a password. The password is then the token.
+fn as_bearer(authorization: &HeaderValue) -> Option<HeaderValue> {
+    let encoded = authorization.to_str().ok()?.strip_prefix("Basic ")?.trim_end_matches('=');
+    let login =
+        String::from_utf8(base64::engine::general_purpose::STANDARD_NO_PAD.decode(encoded).ok()?).ok()?;
+    format!("Bearer {}", login.rsplit_once(':')?.1).parse().ok()
+}
+
 fn unsupported(what: &str) -> Error {
     Code::NotImplemented.error(format!("{what} is not supported"))
 }
@@ -106,20 +124,34 @@ impl FlightSql {
         Self { gateway, running: Arc::default() }
     }
 
+    async fn context(&self, headers: &HeaderMap) -> Result<Context, Status> {
+        let read = async {
+            let language =
+                headers.get("weir-language").map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
+            let caller = self.gateway.caller(headers).await?;
+            Ok(Context {
+                caller,
+                language: language.transpose()?.unwrap_or_default(),
+                freshness: Freshness::of(headers),
+            })
+        };
+        read.await.map_err(flight::status)
+    }
+
     /// Runs a call on the compute runtime.
     async fn answer<M, T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         request: Request<M>,
         work: impl FnOnce(Self, M, Context) -> F,
     ) -> Reply<T> {
-        let context = Context::of(request.metadata().as_ref()).map_err(flight::status)?;
-        let outcome = runtime::run(work(self.clone(), request.into_inner(), context)).await;
+        let (headers, _, message) = request.into_parts();
+        let outcome = runtime::run(work(self.clone(), message, self.context(headers.as_ref()).await?)).await;
         outcome.map(Response::new).map_err(flight::status)
     }
 
     async fn info(self, descriptor: FlightDescriptor, context: Context) -> Result<FlightInfo> {
         let (schema, ticket) = match Call::parse(descriptor.cmd.clone(), &context)? {
-            Call::Statement(statement) => self.issue_ticket(statement).await?,
+            Call::Statement(statement) => self.issue_ticket(statement, &context).await?,
             Call::Other(command) => (metadata::schema(command)?, descriptor.cmd.clone()),
         };
         let info = FlightInfo { schema: flight::schema_bytes(&schema)?, ..FlightInfo::new() };
@@ -130,19 +162,22 @@ impl FlightSql {
 
     async fn schema(self, descriptor: FlightDescriptor, context: Context) -> Result<SchemaResult> {
         let schema = match Call::parse(descriptor.cmd, &context)? {
-            Call::Statement(statement) => self.describe(&statement).await?.columns,
+            Call::Statement(statement) => self.describe(&statement, &context).await?.columns,
             Call::Other(command) => metadata::schema(command)?,
         };
         Ok(SchemaResult { schema: flight::schema_bytes(&schema)? })
     }
 
-    async fn get(self, ticket: Ticket, context: Context) -> Result<Replies<FlightData>> {
-        Ok(flight::encode(match Call::parse(ticket.ticket, &context)? {
-            Call::Statement(statement) => self.redeem(statement).await?,
+    /// Also gives the status of the cache, where that had a part.
+    async fn get(self, ticket: Ticket, context: Context) -> Result<(Replies<FlightData>, Option<String>)> {
+        match Call::parse(ticket.ticket, &context)? {
+            Call::Statement(statement) => self.redeem(statement, context).await,
             Call::Other(command) => {
-                Rows::from(metadata::rows(self.gateway.planner.as_ref(), context.caller, command).await?)
+                let list = async |planner: Arc<_>, caller| metadata::rows(&*planner, caller, command).await;
+                let batch = self.gateway.ask(&context.caller, Event::new("catalog", None), list).await?;
+                Ok((flight::encode(batch.into()), None))
             }
-        }))
+        }
     }
 
     async fn put(self, mut messages: Streaming<FlightData>, context: Context) -> Result<Replies<PutResult>> {
@@ -156,8 +191,8 @@ impl FlightSql {
             .try_filter(|m| std::future::ready(!m.data_header.is_empty()));
         let rows = flight::decode(messages).await?;
         let app_metadata = match Call::parse(command, &context)? {
-            Call::Statement(statement) if only_binds => self.bind(statement, rows).await?,
-            Call::Statement(statement) => self.update(statement, rows).await?,
+            Call::Statement(statement) if only_binds => self.bind(statement, rows, &context).await?,
+            Call::Statement(statement) => self.update(statement, rows, &context).await?,
             Call::Other(Command::CommandStatementIngest(ingest)) => {
                 self.ingest(ingest, context.caller, rows).await?
             }
@@ -180,12 +215,20 @@ impl FlightService for FlightSql {
     type DoActionStream = Replies<arrow_flight::Result>;
     type ListActionsStream = Replies<ActionType>;
 
-    /// The port is on loopback and asks for no credentials, but a client that has some expects a token for them.
-    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+    /// A client that has credentials expects a token for them, also where none is needed.
+    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        let offered = request
+            .into_parts()
+            .0
+            .into_headers()
+            .remove(header::AUTHORIZATION)
+            .filter(|_| self.gateway.auth.is_some());
+        let token = offered.map(|offered| as_bearer(&offered).unwrap_or(offered));
+        let mut headers = HeaderMap::from_iter(token.map(|token| (header::AUTHORIZATION, token)));
+        self.context(&headers).await?;
+        headers.entry(header::AUTHORIZATION).or_insert(HeaderValue::from_static("Bearer anonymous"));
         let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
-        response
-            .metadata_mut()
-            .insert("authorization", tonic::metadata::MetadataValue::from_static("Bearer anonymous"));
+        *response.metadata_mut() = tonic::metadata::MetadataMap::from_headers(headers);
         Ok(response)
     }
 
@@ -202,7 +245,12 @@ impl FlightService for FlightSql {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        self.answer(request, Self::get).await
+        let (messages, cache_status) = self.answer(request, Self::get).await?.into_inner();
+        let mut response = Response::new(messages);
+        if let Some(status) = cache_status.and_then(|status| status.parse().ok()) {
+            response.metadata_mut().insert("cache-status", status);
+        }
+        Ok(response)
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
@@ -214,14 +262,16 @@ impl FlightService for FlightSql {
         Ok(body.map(|body| stream::iter(body.map(|body| Ok(arrow_flight::Result::new(body)))).boxed()))
     }
 
-    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        self.context(request.metadata().as_ref()).await?;
         let action = |(name, purpose): (&str, &str)| {
             Ok(ActionType { r#type: name.into(), description: purpose.into() })
         };
         Ok(Response::new(stream::iter(actions::ACTIONS).map(action).boxed()))
     }
 
-    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        self.context(request.metadata().as_ref()).await?;
         Ok(Response::new(stream::empty().boxed()))
     }
 

@@ -1,36 +1,29 @@
 //! `/v1/catalog`.
 
-use std::sync::Arc;
-
-use axum::Json;
-use axum::extract::State;
-use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use utoipa::IntoParams;
 use weir_core::planner::{CatalogFilter, ConnectionListing, TableListing};
-use weir_core::runtime;
 
-use super::problem::Problem;
-use super::reply::url_options;
-use crate::Gateway;
-use crate::request::caller;
+use super::Reply;
+use super::call::{self, Call};
+use crate::audit::Event;
 
-#[derive(Deserialize)]
-struct Options {
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Options {
     connection: Option<String>,
+    /// Whether to list each table's columns.
     #[serde(default)]
     columns: bool,
 }
 
-pub(super) async fn catalog(
-    State(gateway): State<Arc<Gateway>>,
-    head: Parts,
-) -> Result<Json<Value>, Problem> {
-    let Options { connection, columns } = url_options(&head)?;
+pub(super) async fn catalog(call: Call) -> Reply {
+    let Options { connection, columns } = call.options()?;
     let filter = CatalogFilter { connection, with_columns: columns, ..CatalogFilter::default() };
-    let listings =
-        runtime::run(async move { gateway.planner.catalog(caller(&head.headers)?, filter).await }).await?;
-    Ok(Json(json!({"connections": listings.into_iter().map(connection_json).collect::<Value>()})))
+    let listings = call.gateway.ask(&call.caller, Event::new("catalog", None), async |planner, caller| {
+        planner.catalog(caller, filter).await
+    });
+    call::json(json!({"connections": listings.await?.into_iter().map(connection_json).collect::<Value>()}))
 }
 
 fn connection_json(ConnectionListing { name, kind, tables, .. }: ConnectionListing) -> Value {

@@ -1,7 +1,11 @@
 //! The REST routes.
 
+mod call;
 mod catalog;
-mod guard;
+mod endpoints;
+mod jobs;
+mod openapi;
+mod origins;
 mod problem;
 mod query;
 mod reply;
@@ -12,32 +16,57 @@ mod upload;
 use std::sync::Arc;
 
 use axum::extract::Request;
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
-use bytes::Bytes;
-use futures::TryStreamExt;
 use tokio::net::TcpListener;
+use tower_http::CompressionLevel;
+use tower_http::compression::predicate::{NotForContentType, SizeAbove};
+use tower_http::compression::{CompressionLayer, Predicate};
 use weir_core::{Code, Result};
+use weir_formats::Format;
 
+pub(crate) use self::origins::cors;
 use self::problem::Problem;
 use crate::Gateway;
+use crate::tls::Certificate;
+
+pub(crate) const MIN_COMPRESSED_BYTES: u16 = 1024;
+
+type Reply = Result<Response, Problem>;
 
 pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Result<()> {
     let api = Router::new()
+        .route("/openapi.json", get(openapi::document))
         .route("/v1/query", post(query::query))
         .route("/v1/explain", post(query::explain))
         .route("/v1/catalog", get(catalog::catalog))
+        .route("/v1/endpoints", get(endpoints::list))
+        .route("/v1/endpoints/{*name}", get(endpoints::run))
+        .route("/v1/jobs", post(jobs::submit))
+        .route("/v1/jobs/{id}", get(jobs::report).delete(jobs::cancel))
+        .route("/v1/jobs/{id}/results", get(jobs::results))
         .route("/v1/refresh", post(scripts::refresh))
         .route("/v1/pipelines", post(scripts::pipeline))
         .merge(tables::routes())
-        .with_state(gateway);
-    listen(probes().merge(api).layer(middleware::from_fn(guard::local_only)), listener).await
+        .with_state(gateway.clone());
+    let worthwhile =
+        SizeAbove::new(MIN_COMPRESSED_BYTES).and(NotForContentType::new(Format::Parquet.media_type()));
+    let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worthwhile);
+    let mut routes = with_refusals(probes().merge(api)).layer(compression);
+    if let Some(cors) = cors(&gateway.settings)? {
+        routes = routes.layer(cors);
+    }
+    if gateway.auth.is_none() {
+        routes = routes.layer(middleware::from_fn_with_state(gateway.clone(), origins::local_only));
+    }
+    listen(routes, listener, gateway.certificate.as_ref()).await
 }
 
 /// The HTTP port of an inner role.
 pub async fn serve_probes(listener: TcpListener) -> Result<()> {
-    listen(probes(), listener).await
+    listen(with_refusals(probes()), listener, None).await
 }
 
 /// A source that is down fails only its own queries, so it does not make a service unready.
@@ -45,8 +74,8 @@ fn probes() -> Router {
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get("ok\n"))
 }
 
-async fn listen(routes: Router, listener: TcpListener) -> Result<()> {
-    let routes = routes
+fn with_refusals(routes: Router) -> Router {
+    routes
         .fallback(async |request: Request| {
             Problem(Code::NotFound.error(format!("no route {}", request.uri().path())))
         })
@@ -56,26 +85,15 @@ async fn listen(routes: Router, listener: TcpListener) -> Result<()> {
                 request.uri().path(),
                 request.method()
             )))
-        });
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    axum::serve(listener, routes).await.map_err(|error| Code::Internal.error(error))
+        })
 }
 
-/// A body that is over the limit is read on for a while, or the client would see a reset instead of the reason.
-async fn read_body(body: axum::body::Body, limit: usize) -> Result<Bytes> {
-    let mut chunks = body.into_data_stream().map_err(|error| Code::BadRequest.error(error));
-    let (mut bytes, mut size) = (Vec::new(), 0);
-    while size <= limit.saturating_mul(16)
-        && let Some(chunk) = chunks.try_next().await?
-    {
-        size += chunk.len();
-        if size <= limit {
-            bytes.extend_from_slice(&chunk);
-        }
-    }
-    if size > limit {
-        let error = Code::TooLarge.error(format!("the request's body is larger than {limit} bytes"));
-        return Err(error.with_hint("the limit is limits.body_size"));
-    }
-    Ok(bytes.into())
+async fn listen(routes: Router, listener: TcpListener, certificate: Option<&Certificate>) -> Result<()> {
+    let (listener, routes) =
+        (listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes.into_make_service());
+    let served = match certificate {
+        Some(certificate) => axum::serve(certificate.secure(listener), routes).await,
+        None => axum::serve(listener, routes).await,
+    };
+    served.map_err(|error| Code::Internal.error(error))
 }

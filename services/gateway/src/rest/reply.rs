@@ -1,109 +1,117 @@
 //! Rows as an HTTP reply, in the format that the request asks for.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
-
 use axum::body::Body;
-use axum::http::header;
-use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::Response;
+use futures::TryStreamExt;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use weir_core::{Code, Result, Rows, runtime, types};
+use utoipa::IntoParams;
+use weir_core::planner::Query;
+use weir_core::{Code, Result, runtime};
 use weir_formats::Format;
-use weir_formats::write::{Chunks, Numbers, encode};
+use weir_formats::write::Numbers;
 
-/// Held back, so that an early failure still gets its own status.
-const HELD_BYTES: usize = 1 << 20;
+use super::Reply;
+use super::call::Call;
+use crate::answer::{Answer, Form};
+use crate::cache::{Freshness, Question};
+use crate::request::QueryRequest;
 
-pub(super) struct Wanted {
-    format: Format,
-    numbers: Numbers,
-    started: Instant,
+pub(super) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub(super) const QUERY_ID: HeaderName = HeaderName::from_static("weir-query-id");
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Options {
+    /// `json`, `ndjson`, `csv`, `arrow` or `parquet`, in place of `Accept`.
+    format: Option<String>,
+    /// `auto`, `string` or `number`.
+    #[param(value_type = Option<String>)]
+    numbers: Option<Numbers>,
 }
 
-pub(super) fn content_type(head: &Parts) -> &str {
-    let value = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    value.and_then(|value| value.split(';').next()).unwrap_or_default().trim()
-}
-
-pub(super) fn url_options<T: DeserializeOwned>(head: &Parts) -> Result<T> {
-    axum::extract::Query::try_from_uri(&head.uri)
-        .map(|options| options.0)
-        .map_err(|error| Code::BadRequest.error(error))
-}
-
-impl Wanted {
-    pub(super) fn of(head: &Parts) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Options {
-            format: Option<String>,
-            #[serde(default)]
-            numbers: Numbers,
-        }
-
-        let Options { format, numbers } = url_options(head)?;
-        let accept =
-            head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).filter(|a| !a.is_empty());
-        let format = format.map_or_else(|| negotiate(accept.unwrap_or("*/*")), |name| name.parse())?;
-        Ok(Self { format, numbers, started: Instant::now() })
+impl Call {
+    pub(super) async fn answer_request(&self, request: QueryRequest) -> Reply {
+        let numbers = request.numbers;
+        self.answer(request.into_query(self.caller.clone())?, numbers).await
     }
 
-    pub(super) fn with_numbers(self, numbers: Option<Numbers>) -> Self {
-        Self { numbers: numbers.unwrap_or(self.numbers), ..self }
-    }
-
-    /// A failure after the first megabyte aborts the transfer, so that it can't pass for a whole result.
-    pub(super) async fn reply(self, rows: Rows) -> Result<Response> {
-        let id = uuid::Uuid::new_v4().to_string();
-        let media_type =
-            if self.format == Format::Csv { "text/csv; charset=utf-8" } else { self.format.media_type() };
-        let headers =
-            [("content-type", media_type), ("x-content-type-options", "nosniff"), ("weir-query-id", &id)];
-        let mut chunks = match self.format {
-            Format::Json => self.envelope(rows, id.clone()),
-            format => encode(rows, format, self.numbers),
+    pub(super) async fn answer(&self, query: Query, numbers: Option<Numbers>) -> Reply {
+        let options: Options = self.options()?;
+        let accept = Some(self.header(header::ACCEPT)).filter(|accept| !accept.is_empty()).unwrap_or("*/*");
+        let format = options.format.map_or_else(|| negotiate(accept), |name| name.parse())?;
+        let is_gzip = |(name, weight): (&str, f32)| name.eq_ignore_ascii_case("gzip") && weight > 0.0;
+        let question = Question {
+            query,
+            form: Form::Http(format, numbers.or(options.numbers).unwrap_or_default()),
+            freshness: Freshness::of(&self.head.headers),
+            takes_gzip: format != Format::Parquet
+                && self.header(header::ACCEPT_ENCODING).split(',').map(weighted).any(is_gzip),
         };
-        let (mut held, mut size) = (Vec::new(), 0);
-        while size < HELD_BYTES {
-            let Some(chunk) = chunks.try_next().await? else {
-                return Ok((headers, held.concat()).into_response());
-            };
-            size += chunk.len();
-            held.push(chunk);
-        }
-        let failed = id.clone();
-        let rest = runtime::offload(chunks)
-            .inspect_err(move |error| tracing::warn!("query {failed} failed midway: {error}"));
-        Ok((headers, Body::from_stream(stream::iter(held).map(Ok).chain(rest))).into_response())
+        Ok(respond(self.gateway.answer(question).await?, format, self.header(header::IF_NONE_MATCH)))
     }
+}
 
-    fn envelope(&self, rows: Rows, id: String) -> Chunks {
-        let start = Bytes::from(format!(r#"{{"columns":{},"data":"#, types::columns_json(&rows.schema)));
-        let (count, started) = (Arc::new(AtomicUsize::new(0)), self.started);
-        let counter = count.clone();
-        let counted =
-            rows.batches.inspect_ok(move |batch| _ = counter.fetch_add(batch.num_rows(), Ordering::Relaxed));
-        let end = async move {
-            let elapsed = started.elapsed().as_micros() as f64 / 1000.0;
-            let meta = json!({"query_id": id, "rows": count.load(Ordering::Relaxed), "elapsed_ms": elapsed});
-            Ok(Bytes::from(format!(r#","meta":{meta}}}"#)))
+fn respond(mut answer: Answer, format: Format, known_tags: &str) -> Response {
+    let fixed = HeaderValue::from_static;
+    let mut headers = header::HeaderMap::with_capacity(12);
+    // A browser may keep the reply if it asks again first. A proxy may not, since the reply depends on the token.
+    headers.insert(header::CACHE_CONTROL, fixed("private, no-cache"));
+    headers.insert(header::VARY, fixed("accept, accept-encoding, authorization"));
+    headers.insert(header::AGE, answer.age.as_secs().into());
+    let texts = [
+        (CACHE_STATUS, Some(&answer.cache_status)),
+        (QUERY_ID, Some(&answer.id)),
+        (header::ETAG, answer.etag.as_ref()),
+    ];
+    headers.extend(
+        texts.into_iter().filter_map(|(name, text)| Some((name, HeaderValue::try_from(text?).ok()?))),
+    );
+
+    let is_known = |etag: &String| {
+        known_tags
+            .split(',')
+            .any(|known| known.trim().trim_start_matches("W/") == etag.trim_start_matches("W/"))
+    };
+    let mut response = Response::default();
+    if answer.etag.as_ref().is_some_and(is_known) {
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+    } else {
+        headers.insert(
+            header::CONTENT_TYPE,
+            fixed(if format == Format::Csv { "text/csv; charset=utf-8" } else { format.media_type() }),
+        );
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
+        headers.extend(answer.is_gzipped.then(|| (header::CONTENT_ENCODING, fixed("gzip"))));
+        *response.body_mut() = match (&answer.rest, answer.start.len()) {
+            (None, 1) => answer.start.remove(0).into(),
+            (None, _) => answer.start.concat().into(),
+            // A failure from here on aborts the transfer, so that it can't pass for a whole result.
+            (Some(_), _) => {
+                let id = answer.id.clone();
+                let chunks = runtime::offload(answer.into_chunks());
+                Body::from_stream(
+                    chunks.inspect_err(move |error| tracing::warn!("query {id} failed midway: {error}")),
+                )
+            }
         };
-        let data = encode(Rows::new(rows.schema, counted), Format::Json, self.numbers);
-        stream::iter([Ok(start)]).chain(data).chain(stream::once(end)).boxed()
     }
+    *response.headers_mut() = headers;
+    response
+}
+
+/// An item of an `Accept` header.
+fn weighted(item: &str) -> (&str, f32) {
+    let mut parts = item.split(';').map(str::trim);
+    (
+        parts.next().unwrap_or_default(),
+        parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0),
+    )
 }
 
 /// The acceptable format with the highest weight. Of equals, a named one beats a wildcard, and then the first wins.
 fn negotiate(accept: &str) -> Result<Format> {
     let offer = |range: &str| {
-        let mut parts = range.split(';').map(str::trim);
-        let name = parts.next()?;
-        let weight = parts.find_map(|part| part.strip_prefix("q=")?.parse::<f32>().ok()).unwrap_or(1.0);
+        let (name, weight) = weighted(range);
         let format = match name {
             "*/*" | "application/*" => Format::Json,
             "text/*" => Format::Csv,

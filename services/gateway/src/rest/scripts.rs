@@ -3,57 +3,76 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use axum::body::Body;
-use axum::extract::{Request, State};
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
+use weir_core::connectors::Connection;
 use weir_core::planner::{Language, Query};
-use weir_core::{Code, runtime};
+use weir_core::{Code, Result, Rows, runtime};
 use weir_formats::write::Numbers;
-use weir_pipeline::Pipeline;
+use weir_pipeline::{Executor, Pipeline};
 
-use super::problem::Problem;
-use super::query::answer;
-use super::read_body;
+use super::Reply;
+use super::call::Call;
 use crate::Gateway;
-use crate::request::{QueryRequest, caller, from_json};
+use crate::admission::Turn;
+use crate::request::{QueryRequest, from_json};
 
-pub(super) async fn refresh(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-) -> Result<Response, Problem> {
-    answer(gateway, request, |_, body| QueryRequest::from_call(body, |options| json!({"refresh": options})))
-        .await
+pub(super) async fn refresh(mut call: Call) -> Reply {
+    let request = QueryRequest::from_call(&call.bytes().await?, |options| json!({"refresh": options}))?;
+    call.answer_request(request).await
 }
 
-#[derive(Deserialize)]
+/// Either `rows` or `from`.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct PipelineRequest {
+pub(super) struct PipelineRequest {
     template: String,
     #[serde(default)]
+    #[schema(value_type = String)]
     language: Language,
+    #[schema(value_type = Option<Vec<Object>>)]
     rows: Option<Vec<Map<String, Value>>>,
     /// A query for the rows, in SQL or with fragments.
     from: Option<String>,
+    #[schema(value_type = Option<Value>)]
     params: Option<Box<RawValue>>,
     #[serde(default)]
+    #[schema(value_type = String)]
     numbers: Numbers,
     #[serde(default)]
     dry_run: bool,
     #[serde(default)]
     keep_going: bool,
+    #[schema(value_type = Option<u32>, minimum = 1)]
     parallel: Option<NonZero<usize>>,
 }
 
-pub(super) async fn pipeline(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-) -> Result<Response, Problem> {
-    let (head, body) = request.into_parts();
-    let body = read_body(body, gateway.body_limit).await?;
+/// A whole pipeline takes one turn, so that none of its rows is sent away midway.
+struct InOneTurn {
+    gateway: Arc<Gateway>,
+    _turn: Turn,
+}
+
+#[async_trait]
+impl Executor for InOneTurn {
+    async fn execute(&self, query: Query) -> Result<Rows> {
+        self.gateway.execute_in_turn(query).await.map(|(rows, _)| rows)
+    }
+
+    async fn connections(&self) -> Result<Vec<Connection>> {
+        self.gateway.planner.connections().await
+    }
+}
+
+pub(super) async fn pipeline(mut call: Call) -> Reply {
+    let body = call.bytes().await?;
+    let Call { gateway, caller, .. } = call;
     let chunks = runtime::run(async move {
         let PipelineRequest {
             template,
@@ -66,14 +85,13 @@ pub(super) async fn pipeline(
             keep_going,
             parallel,
         } = from_json(&body)?;
-        let params = params.into();
-        let query =
-            Query { caller: caller(&head.headers)?, text: template, language, params, ..Query::default() };
+        let executor = Arc::new(InOneTurn { _turn: gateway.admission.admit(&caller).await?, gateway });
+        let query = Query { caller, text: template, language, params: params.into(), ..Query::default() };
         let rows = match (rows, from) {
             (Some(rows), None) => rows.into_iter().map(Value::Object).collect(),
             (None, Some(text)) => {
                 weir_pipeline::rows_of(
-                    gateway.planner.execute(Query { text, language: Language::Mql, ..query.clone() }).await?,
+                    executor.execute(Query { text, language: Language::Mql, ..query.clone() }).await?,
                 )
                 .await?
             }
@@ -81,10 +99,7 @@ pub(super) async fn pipeline(
         };
         let pipeline =
             Pipeline { query, dry_run, keep_going, parallel: parallel.unwrap_or(NonZero::<usize>::MIN) };
-        Ok(runtime::offload(weir_pipeline::json(
-            pipeline.run(rows, Arc::new(gateway.planner.clone())).await?,
-            numbers,
-        )))
+        Ok(runtime::offload(weir_pipeline::json(pipeline.run(rows, executor).await?, numbers)))
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(chunks.await?)).into_response())
 }

@@ -2,122 +2,98 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State};
-use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
+use axum::Router;
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 use weir_core::names::Name;
-use weir_core::planner::{self, Load};
+use weir_core::planner::{Load, Request};
 use weir_core::storage::{Action, Layout, Mode};
-use weir_core::{Code, Result, runtime};
+use weir_core::{Code, Result};
 use weir_formats::Format;
 
-use super::problem::Problem;
-use super::query::answer;
-use super::{read_body, upload};
+use super::call::{self, Call};
+use super::{Reply, upload};
 use crate::Gateway;
-use crate::request::{QueryRequest, caller, from_json};
-
-type Shared = State<Arc<Gateway>>;
-type Reply = Result<Json<Value>, Problem>;
+use crate::audit::Event;
+use crate::request::{QueryRequest, from_json};
 
 pub(super) fn routes() -> Router<Arc<Gateway>> {
-    let act = |action: Action| {
-        async move |gateway, head, Path(name): Path<String>| {
-            manage(gateway, head, on(&name, action.clone())).await
-        }
+    let list = |action, request: Request| {
+        async move |call: Call| call::json(call.manage(Event::new(action, None), request.clone()).await?)
     };
-    let part = |key: &'static str| {
-        async move |gateway, head, Path(name): Path<String>| {
-            Ok::<_, Problem>(Json(manage(gateway, head, on(&name, Action::Describe)).await?[key].clone()))
-        }
-    };
+    let describe = async |call| call::json(act_on_path(call, "describe", Action::Describe).await?);
+    let columns = async |call| call::json(&act_on_path(call, "describe", Action::Describe).await?["columns"]);
+    let drop = async |call| call::json(act_on_path(call, "drop", Action::Drop).await?);
     Router::new()
-        .route("/v1/tables", get(async |gateway, head| manage(gateway, head, planner::Request::Tables).await))
-        .route(
-            "/v1/registrable",
-            get(async |gateway, head| manage(gateway, head, planner::Request::Registrable).await),
-        )
-        .route("/v1/tables/{name}", get(act(Action::Describe)).delete(act(Action::Drop)))
-        .route("/v1/tables/{name}/columns", get(part("columns")))
+        .route("/v1/tables", get(list("tables", Request::Tables)))
+        .route("/v1/registrable", get(list("registrable", Request::Registrable)))
+        .route("/v1/tables/{name}", get(describe).delete(drop))
+        .route("/v1/tables/{name}/columns", get(columns))
         .route("/v1/tables/{name}/rows", post(upload::rows))
-        .route("/v1/tables/{name}/{call}", post(call))
+        .route("/v1/tables/{name}/{call}", post(table_call))
         .route("/v1/load", post(load))
 }
 
-fn on(name: &str, action: Action) -> planner::Request {
-    planner::Request::Table(Name::path(name), action)
+async fn act_on_path(mut call: Call, verb: &str, action: Action) -> Result<Value> {
+    let name: String = call.path().await?;
+    call.manage(Event::new(verb, Some(&name)), Request::Table(Name::path(&name), action)).await
 }
 
-async fn manage(State(gateway): Shared, head: Parts, request: planner::Request) -> Reply {
-    Ok(Json(
-        runtime::run(async move { gateway.planner.manage(caller(&head.headers)?, request).await }).await?,
-    ))
+async fn load(mut call: Call) -> Reply {
+    let request = QueryRequest::from_call(&call.bytes().await?, |options| json!({"load": options}))?;
+    call.answer_request(request).await
 }
 
-async fn load(State(gateway): Shared, request: Request) -> Result<Response, Problem> {
-    answer(gateway, request, |_, body| QueryRequest::from_call(body, |options| json!({"load": options})))
-        .await
-}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Compact {
+pub(super) struct Compact {
     compression: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Register {
+pub(super) struct Register {
     location: Option<String>,
     keys: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+/// Either `rows` or `query`.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Attach<'a> {
-    #[serde(borrow)]
-    rows: Option<&'a RawValue>,
+pub(super) struct Attach {
+    #[schema(value_type = Option<Vec<Object>>)]
+    rows: Option<Box<RawValue>>,
     query: Option<String>,
     #[serde(default)]
     materialize: bool,
     replace: Option<bool>,
 }
 
-async fn call(
-    gateway: Shared,
-    Path((name, call)): Path<(String, String)>,
-    request: Request,
-) -> Result<Response, Problem> {
-    if let "select" | "pivot" = call.as_str() {
-        return answer(gateway.0, request, move |_, body| {
-            QueryRequest::from_call(body, |options| json!({call: [name, options]}))
-        })
-        .await;
-    }
-    let (head, body) = request.into_parts();
-    let body = read_body(body, gateway.body_limit).await?;
+async fn table_call(mut call: Call) -> Reply {
+    let ((name, verb), body): ((String, String), _) = (call.path().await?, call.bytes().await?);
     let body = if body.is_empty() { b"{}" } else { &body[..] };
-    let request = match call.as_str() {
-        "compact" => on(
-            &name,
-            Action::Compact {
-                compression: from_json::<Compact>(body)?.compression.map(|name| name.parse()).transpose()?,
-            },
-        ),
-        "refresh" => on(&name, Action::Refresh),
-        "export" => on(&name, Action::Export),
+    let on = |action| Request::Table(Name::path(&name), action);
+    let request = match verb.as_str() {
+        "select" | "pivot" => {
+            return call
+                .answer_request(QueryRequest::from_call(body, |options| json!({&verb: [name, options]}))?)
+                .await;
+        }
+        "compact" => on(Action::Compact {
+            compression: from_json::<Compact>(body)?.compression.map(|name| name.parse()).transpose()?,
+        }),
+        "refresh" => on(Action::Refresh),
+        "export" => on(Action::Export),
         "register" => {
             let Register { location, keys } = from_json(body)?;
-            on(&name, Action::Register { location, layout: Layout { keys, ..Layout::default() } })
+            on(Action::Register { location, layout: Layout { keys, ..Layout::default() } })
         }
         "attach" => match from_json(body)? {
-            Attach { rows: None, query: Some(query), materialize, replace } => planner::Request::Attach {
-                name: Name::unquoted(name),
+            Attach { rows: None, query: Some(query), materialize, replace } => Request::Attach {
+                name: Name::unquoted(&name),
                 query,
                 materialize,
                 replace: replace.unwrap_or(true),
@@ -125,26 +101,27 @@ async fn call(
             Attach { rows: Some(rows), query: None, replace, .. } => {
                 let mode = if replace.unwrap_or(true) { Mode::Replace } else { Mode::Create };
                 let load = Load {
-                    table: vec![Name::unquoted(name)],
+                    table: vec![Name::unquoted(&name)],
                     mode,
                     layout: Layout::default(),
                     must_exist: false,
                     temporary: true,
                 };
-                let written = upload::write(
-                    gateway.0,
-                    &head,
-                    load,
-                    rows.get().to_owned().into(),
-                    Format::Json,
-                    Default::default(),
-                )
-                .await?;
-                return Ok(Json(written).into_response());
+                return call::json(
+                    upload::write(
+                        &call,
+                        &name,
+                        load,
+                        rows.get().to_owned().into(),
+                        Format::Json,
+                        Default::default(),
+                    )
+                    .await?,
+                );
             }
             _ => return Err(Code::BadRequest.error("attach takes either rows or query").into()),
         },
-        _ => return Err(Code::NotFound.error(format!("no route {}", head.uri.path())).into()),
+        _ => return Err(Code::NotFound.error(format!("no route {}", call.head.uri.path())).into()),
     };
-    Ok(manage(gateway, head, request).await.into_response())
+    call::json(call.manage(Event::new(&verb, Some(&name)), request).await?)
 }

@@ -1,31 +1,26 @@
 //! `/v1/tables/{name}/rows`. The body goes to a temporary file first: text is read twice, Parquet from its end,
 //! and a slow client must not hold the table's lock.
 
-use std::sync::Arc;
-
-use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, Request, State};
 use axum::http::header;
-use axum::http::request::Parts;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
+use utoipa::IntoParams;
 use weir_core::names::Name;
-use weir_core::planner::Load;
+use weir_core::planner::{Load, Request};
 use weir_core::storage::{Layout, Mode, Written};
-use weir_core::{Code, Error, Result, runtime};
+use weir_core::{Code, Error, Result};
 use weir_formats::Format;
 use weir_formats::read::{self, FileKind};
 
-use super::problem::Problem;
-use super::reply::{content_type, url_options};
-use crate::Gateway;
-use crate::request::caller;
+use super::Reply;
+use super::call::{Call, json};
+use crate::audit::Event;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-struct Options {
+pub(super) struct Options {
     keys: Option<String>,
     partition_by: Option<String>,
     compression: Option<String>,
@@ -36,24 +31,20 @@ struct Options {
     decimal_comma: Option<bool>,
 }
 
-pub(super) async fn rows(
-    State(gateway): State<Arc<Gateway>>,
-    Path(name): Path<String>,
-    request: Request,
-) -> Result<Json<Written>, Problem> {
-    let (head, body) = request.into_parts();
+pub(super) async fn rows(mut call: Call) -> Reply {
+    let (name, body): (String, _) = (call.path().await?, call.take_body());
     let Options { keys, partition_by, compression, format, partial, day_first, decimal_comma } =
-        url_options(&head)?;
+        call.options()?;
     let unknown_type = || {
         let error =
-            Code::UnsupportedMediaType.error(format!("rows can't be read from \"{}\"", content_type(&head)));
+            Code::UnsupportedMediaType.error(format!("rows can't be read from \"{}\"", call.content_type()));
         error.with_hint(format!(
             "set Content-Type to one of {}",
             Format::ALL.map(Format::media_type).join(", ")
         ))
     };
     let format = format.map_or_else(
-        || Format::of_media_type(content_type(&head)).ok_or_else(unknown_type),
+        || Format::of_media_type(call.content_type()).ok_or_else(unknown_type),
         |name| name.parse(),
     )?;
     let names = |list: String| Layout::names(&list);
@@ -71,21 +62,23 @@ pub(super) async fn rows(
         must_exist: false,
         temporary: false,
     };
-    Ok(Json(write(gateway, &head, load, body, format, read::Options { day_first, decimal_comma }).await?))
+    json(write(&call, &name, load, body, format, read::Options { day_first, decimal_comma }).await?)
 }
 
 pub(super) async fn write(
-    gateway: Arc<Gateway>,
-    head: &Parts,
+    call: &Call,
+    name: &str,
     load: Load,
     body: Body,
     format: Format,
     options: read::Options,
 ) -> Result<Written> {
-    let caller = caller(&head.headers)?;
+    if call.caller.identity.is_some() {
+        call.manage(Event::new("upload", Some(name)), Request::CheckLoad(load.clone())).await?;
+    }
     let mut kind = FileKind::uncompressed(format);
     if let Some(encoding) =
-        head.headers.get(header::CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()))
+        call.head.headers.get(header::CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()))
     {
         let unknown = || {
             Code::UnsupportedMediaType
@@ -93,13 +86,14 @@ pub(super) async fn write(
         };
         kind = FileKind::of_name(&format!("body.{}.{encoding}", format.name())).ok_or_else(unknown)?.1;
     }
-    let file = spool(body, gateway.upload_limit).await?;
-    runtime::run(async move {
-        let known = gateway.planner.columns_for(&caller, &load).await;
-        let (rows, _) = read::read_file(file, kind, options, known).await?;
-        gateway.planner.load(caller, load, rows).await
-    })
-    .await
+    let file = spool(body, call.gateway.settings.limits.upload_size.0).await?;
+    call.gateway
+        .ask(&call.caller, Event::new("load", Some(name)), async move |planner, caller| {
+            let known = planner.columns_for(&caller, &load).await;
+            let (rows, _) = read::read_file(file, kind, options, known).await?;
+            planner.load(caller, load, rows).await
+        })
+        .await
 }
 
 async fn spool(body: Body, limit: usize) -> Result<std::fs::File> {

@@ -27,6 +27,8 @@ enum Call {
     Load(Clauses),
     Pivot(String, pivot::Options),
     Refresh(Refresh),
+    /// Of a job, by its id: the rows after an offset, up to a limit.
+    Results(String, u64, u64),
 }
 
 /// One text, or a list of them.
@@ -148,6 +150,9 @@ impl Session {
             Call::Refresh(request) => {
                 return self.refresh(request, parameters.given().clone()).await.map(Planned::Progress);
             }
+            Call::Results(job, offset, limit) => {
+                return self.job_rows(&job, offset, limit).await.map(Planned::Progress);
+            }
             Call::Load(clauses) => self.plan_text(&self.load_sql(&clauses).await?, parameters).await,
             Call::Pivot(table, options) => {
                 self.plan_pivot(self.find_for_call(&table).await?, options, parameters).await
@@ -169,8 +174,7 @@ impl Session {
         let address = self.address(&parts).await?;
         let mut keys = Vec::new();
         if address.connection.is_none() {
-            let unknown = || Error { code: Code::NotFound, ..crate::tables::unknown_table(&address) };
-            let object = self.find(&address, true).await?.ok_or_else(unknown)?;
+            let object = self.existing(&address, true).await.map_err(crate::tables::not_found)?;
             keys = object.definition().map(|definition| definition.keys.clone()).unwrap_or_default();
             let name = self.shown_name(&object);
             parts = [name.connection, name.schema, name.name].map(Name::exact).into();

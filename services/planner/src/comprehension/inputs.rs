@@ -79,6 +79,13 @@ impl Session {
         let table = async { self.table_at(self.address(&path).await?, &[]).await }.await;
         match (table, path.len()) {
             (Err(error), 1) if error.code == Code::UnknownTable => Ok(None),
+            // It may be a parameter that is given by its position.
+            (Err(error), 1)
+                if error.code == Code::Forbidden
+                    && self.find(&self.address(&path).await?, true).await?.is_none() =>
+            {
+                Ok(None)
+            }
             (Err(error), 2..) if error.code == Code::UnknownConnection => Ok(None),
             (table, _) => table.map(Some),
         }
@@ -93,7 +100,7 @@ impl Session {
             }
             _ => "it is no variable, parameter, connection or stored table",
         };
-        let connections = self.services.connectors.connections().await.unwrap_or_default();
+        let connections = self.visible_connections().await.unwrap_or_default();
         let stored = self.visible_objects().await.unwrap_or_default();
         let others = connections
             .into_iter()

@@ -56,9 +56,12 @@ impl Session {
         open: bool,
     ) -> Result<Statement> {
         let explain = take_explain(&mut text);
-        let running = Context::start(&self.state, text, file);
+        let running = Context::start(self, text, file);
         let context = running.0.clone();
         let Resolved { program, tables, unbound } = self.resolve(&context, arguments, open).await?;
+        if program.reads_the_clock() {
+            self.reads.note_live(std::time::Duration::ZERO);
+        }
         let parameters = types::schema_of(unbound.iter().map(|name| (name.as_str(), DataType::Utf8)));
         let (plan, schema, evaluated) = if unbound.is_empty() {
             let lowering = context.clone();
@@ -80,7 +83,10 @@ impl Session {
     }
 
     /// The plan runs in a task of its own, so that the reader can still stop an evaluator that is in a long loop.
-    pub(crate) async fn run_lowered(&self, Lowered { plan, schema, running, .. }: Lowered) -> Result<Rows> {
+    pub(crate) async fn run_lowered(
+        self: &Arc<Self>,
+        Lowered { plan, schema, running, .. }: Lowered,
+    ) -> Result<Rows> {
         let context = running.0.clone();
         let rename = move |error: Error| context.as_python(error);
         let rows = self.run(plan).await.map_err(&rename)?.cast(schema);

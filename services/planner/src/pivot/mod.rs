@@ -4,6 +4,8 @@
 mod spread;
 mod sql;
 
+use std::sync::Arc;
+
 use arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core::expr_fn::{coalesce, r#struct};
@@ -55,7 +57,7 @@ impl Heading {
 
 impl Session {
     /// Each row of `plan` as a heading.
-    pub(crate) async fn headings(&self, plan: LogicalPlan) -> weir_core::Result<Vec<Heading>> {
+    pub(crate) async fn headings(self: &Arc<Self>, plan: LogicalPlan) -> weir_core::Result<Vec<Heading>> {
         let mut headings = Vec::new();
         for batch in self
             .run(LogicalPlanBuilder::from(plan).limit(0, Some(MAX_HEADINGS + 1))?.build()?)

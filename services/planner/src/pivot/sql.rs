@@ -1,5 +1,7 @@
 //! SQL's PIVOT and UNPIVOT.
 
+use std::sync::Arc;
+
 use std::collections::HashMap;
 
 use datafusion::common::{Column, Result, UnnestOptions};
@@ -28,7 +30,7 @@ impl Pivots {
     /// Returns whether planning had stopped for headings.
     pub(crate) async fn look_up_headings(
         &self,
-        session: &Session,
+        session: &Arc<Session>,
         parameters: &mut Parameters<'_>,
     ) -> weir_core::Result<bool> {
         let Some((key, plan)) = self.wanted.lock().take() else { return Ok(false) };

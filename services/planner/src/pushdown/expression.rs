@@ -321,7 +321,7 @@ fn not(negated: bool) -> &'static str {
 }
 
 /// Whether every value of one type is the same value in the other.
-pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
     let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
     let digits = |data_type: &DataType| {
         let whole = if data_type == &DataType::UInt64 {

@@ -42,8 +42,8 @@ pub(super) fn fold(
     let (outer, inner) = if swapped { (right, left) } else { (left, right) };
     let schema = outer.schema.join(&inner.schema).map_err(|error| error.to_string())?;
 
-    let mut select = outer.select.clone().filterable(aliases);
-    let mut inner = inner.select.clone().filterable(aliases);
+    let mut select = outer.select.clone().fenced(aliases);
+    let mut inner = inner.select.clone().fenced(aliases);
     if kind == Left && inner.terms.iter().any(|term| !term.is_column) {
         inner = inner.nest(aliases);
     }

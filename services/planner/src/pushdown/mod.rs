@@ -23,7 +23,9 @@ use weir_core::names::number_repeats;
 use weir_core::planner::LocalWork;
 
 use self::condition::Pushed;
+pub(crate) use self::expression::widens;
 pub(crate) use self::select::{Aliases, Select};
+use crate::access::Barrier;
 use crate::remote::{FragmentTable, SourceTable};
 
 /// Why something stays local.
@@ -121,6 +123,7 @@ impl Folder {
             .collect();
         let outcome = match (&node, remotes.as_deref()) {
             (LogicalPlan::Filter(filter), Some([input])) => return self.filter(filter, input),
+            (_, Some([input])) if Barrier::of(&node).is_some() => Ok(input.select.clone().policed()),
             (LogicalPlan::Join(join), Some([left, right])) => {
                 join::fold(join, left, right, &mut self.aliases)
             }
@@ -179,7 +182,7 @@ impl Folder {
 
     /// Each condition that the source can't decide exactly stays in a local filter, and ends the fold.
     fn filter(&mut self, filter: &Filter, input: &Remote) -> Result<Folded> {
-        let mut select = input.select.clone().filterable(&mut self.aliases);
+        let mut select = input.select.clone().fenced(&mut self.aliases);
         let (mut kept, mut local) = (Vec::new(), Vec::new());
         for condition in split_conjunction(&filter.predicate) {
             let writer = select.writer(&input.schema);

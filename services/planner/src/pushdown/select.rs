@@ -66,6 +66,8 @@ pub(crate) struct Select {
     pub(super) group_by: Option<Vec<String>>,
     order_by: Vec<String>,
     limit: Option<(usize, usize)>,
+    /// Set while it has a policy's condition, which a source could test after a condition of the caller's.
+    is_policed: bool,
     pub(crate) rows: f64,
 }
 
@@ -128,6 +130,7 @@ impl Select {
             group_by: None,
             order_by: Vec::new(),
             limit: None,
+            is_policed: false,
             rows: table.estimated_rows.map_or(UNKNOWN_ROWS, |rows| rows as f64),
         }
     }
@@ -147,9 +150,19 @@ impl Select {
         self.terms.iter().any(|term| input.terms.iter().all(|old| old.read != term.read))
     }
 
-    /// In a form that takes a WHERE, a join or a GROUP BY.
+    /// In a form that takes a GROUP BY or an ORDER BY.
     pub(super) fn filterable(self, aliases: &mut Aliases) -> Self {
         if self.group_by.is_some() || self.limit.is_some() { self.nest(aliases) } else { self }
+    }
+
+    pub(super) fn policed(self) -> Self {
+        Self { is_policed: true, ..self }
+    }
+
+    /// In a form that also takes a WHERE or a join. No source moves a condition below a LIMIT.
+    pub(super) fn fenced(self, aliases: &mut Aliases) -> Self {
+        let limit = self.limit.or(self.is_policed.then_some((i64::MAX as usize, 0)));
+        Self { limit, is_policed: false, ..self }.filterable(aliases)
     }
 
     pub(super) fn nest(self, aliases: &mut Aliases) -> Self {

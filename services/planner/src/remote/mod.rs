@@ -11,10 +11,11 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics, project_schema};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use weir_core::connectors::Table;
+use weir_core::connectors::{Column, Table};
 use weir_core::planner::{FragmentReport, LocalWork};
 
 pub(crate) use self::exec::{FragmentExec, fragments, with_columns};
+use crate::access::PolicedTable;
 use crate::pushdown::{Aliases, Select};
 use crate::session::Session;
 
@@ -34,6 +35,12 @@ impl SourceTable {
             .take()
             .unwrap_or_else(|| Arc::new(Self { session: session.clone(), schema: table.schema(), table }))
     }
+}
+
+pub(crate) fn columns_of(table: &dyn TableProvider) -> Vec<Column> {
+    let of_source = table.downcast_ref::<SourceTable>().map(|source| &source.table.columns);
+    let of_policy = table.downcast_ref::<PolicedTable>().map(|policed| &policed.columns);
+    of_source.or(of_policy).cloned().unwrap_or_else(|| Column::all_of(table))
 }
 
 #[async_trait]

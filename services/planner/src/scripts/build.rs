@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use weir_catalog::{Run, new_id};
 use weir_core::connectors::Dialect;
 use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, Name};
-use weir_core::storage::{Layout, Mode, Write};
+use weir_core::storage::{Layout, Mode};
 use weir_core::{Code, Params, Result, stable_hash};
 use weir_mql::OutputMode;
 
@@ -102,7 +102,7 @@ impl Session {
             (&node.source.script.policy, order.trigger, self.note(destination).await?);
         // The scheduler looks every second, and would keep a source busy with the question.
         let trusted = trigger == Trigger::Scheduler && note.is_some() && !destination.connections.is_empty();
-        let reason = if !trusted && self.fork(Purpose::Describe).read_output(destination).await?.is_none() {
+        let reason = if !trusted && self.trusted().read_output(destination).await?.is_none() {
             Some("its output is missing".to_owned())
         } else if trigger == Trigger::Query {
             None
@@ -241,6 +241,11 @@ impl Session {
             None
         };
         let plan = self.compile_script(&node.source, params, &[]).await?;
+        if node.source.file.is_some() && self.reads.is_policed() {
+            let error = Code::Forbidden
+                .error(format!("a policy hides rows from you that belong in {}", destination.label));
+            return Err(error.with_hint("leave it to the scheduler, or to an admin"));
+        }
         // An input that was missing has been built just now.
         for (input, build) in self.input_builds(graph, node).await? {
             inputs.entry(input).and_modify(|read| {
@@ -271,14 +276,7 @@ impl Session {
             OutputMode::Replace(keys) => (Mode::Replace, Some(keys.clone())),
             OutputMode::Upsert(keys) => (Mode::Load { partial: false }, Some(keys.clone())),
         };
-        let write = Write {
-            table: target.name.clone(),
-            mode,
-            layout: Layout { keys, ..Layout::default() },
-            expires: target.expires(),
-            note: Some(note),
-        };
-        Ok(self.services.storage.write(write, rows).await?.rows)
+        Ok(self.write_noted(target, mode, Layout { keys, ..Layout::default() }, Some(note), rows).await?.rows)
     }
 
     /// The rows of a script's output, which is built first if it is missing.
@@ -301,7 +299,8 @@ impl Session {
             for _attempt in 0..3 {
                 let note = if may_have_values { self.note(destination).await? } else { None };
                 let Some(plan) = self.read_output(destination).await? else {
-                    if self.purpose == Purpose::Describe {
+                    // What others will read is built only by those who see every row.
+                    if self.purpose == Purpose::Describe || self.is_endpoint || !self.is_admin() {
                         return self.compile_script(&source, params, chain).await;
                     }
                     let graph = self.graph(source.clone(), &self.saved_scripts().await?).await?;

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::future::{BoxFuture, try_join_all};
 use weir_core::connectors::{self, Connection, Dialect};
-use weir_core::names::HOME_CONNECTION;
+use weir_core::names::{HOME_CONNECTION, TableName};
 use weir_core::{Code, Params, Result, types};
 use weir_engine::table_references;
 use weir_mql::{Fragment, Item, Kind, Position, Token, line_and_column};
@@ -25,6 +25,7 @@ use super::Source;
 use super::destination::{Destination, concatenated};
 use super::files::matching;
 use super::native::{NativeTable, list_sql, rows_sql};
+use crate::access::ANY_NAME;
 use crate::session::Session;
 use crate::sql::{Given, Parameters};
 use crate::tables::{Address, name_parts};
@@ -133,6 +134,9 @@ impl Compiler<'_> {
         if dialect == Dialect::Weir {
             return self.in_weir(fragment, connection, fillings).await;
         }
+        self.session.require_native(connection)?;
+        self.session.note_source(connection, "").await;
+        self.session.reads.note_table(&TableName::new(connection, ANY_NAME, ANY_NAME), &Default::default());
         let sql = self.native_sql(fragment, dialect, fillings, inlined)?;
         let schema = {
             let _waiting = self.session.wait_for(connection);

@@ -146,6 +146,12 @@ impl Session {
         resolve.await.map_err(source.blame(output.offset))
     }
 
+    pub(super) async fn require_destination(&self, destination: &Destination) -> Result<()> {
+        try_join_all(destination.addresses().iter().map(|address| self.require_output(address)))
+            .await
+            .map(drop)
+    }
+
     /// `None` if the table, or one of its shards, does not exist.
     pub(super) async fn read_output(
         self: &Arc<Self>,

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_core::connectors::Connection;
+use weir_core::footprint::Dependency;
 use weir_core::names::{HOME_ALIAS, HOME_CONNECTION};
 use weir_core::planner::Language;
 use weir_core::settings::read_optional;
 use weir_core::{Code, Error, Result, Span};
 use weir_mql::{Script, Syntax, line_and_column, matches_pattern};
 
+use crate::saved;
 use crate::session::Session;
 
-const QUERIES_FOLDER: &str = "queries";
+pub(crate) const QUERIES_FOLDER: &str = "queries";
 
 /// A script, and where it is from.
 pub(crate) struct Source {
@@ -66,7 +68,12 @@ impl Session {
             None => vec![project.clone(), project.join(QUERIES_FOLDER)],
         };
         let outside = || Code::Forbidden.error(format!("{path} is outside the project"));
-        let Some(found) = folders.iter().find_map(|folder| folder.join(path).canonicalize().ok()) else {
+        let note = |place: &Path, text: Option<&str>| {
+            self.reads.note_state(Dependency::Saved(place.to_string_lossy().into()), &saved::state(text))
+        };
+        let look =
+            |place: PathBuf| place.canonicalize().inspect_err(|_| note(&place, None)).ok().zip(Some(place));
+        let Some((found, place)) = folders.iter().find_map(|folder| look(folder.join(path))) else {
             // The same error for what exists outside and what doesn't.
             let depth = folders[0].components().count() - project.components().count();
             let leaves =
@@ -84,7 +91,9 @@ impl Session {
         if file.split('/').any(|part| part.starts_with('.')) || Language::of_file(&file).is_err() {
             return Err(outside());
         }
-        Ok((read_optional(&found)?.unwrap_or_default(), file))
+        let text = read_optional(&found)?.unwrap_or_default();
+        note(&place, Some(&text));
+        Ok((text, file))
     }
 
     pub(super) fn parse_script(
@@ -100,9 +109,13 @@ impl Session {
             Ok(script) => Ok(Arc::new(Source { file, text, script })),
             Err(weir_mql::Error { message, offset, unknown_connection }) => {
                 let error = match unknown_connection {
-                    Some(name) => Code::UnknownConnection
-                        .error(message)
-                        .suggest(&name, connections.iter().map(|known| known.name.as_str())),
+                    Some(name) => Code::UnknownConnection.error(message).suggest(
+                        &name,
+                        connections
+                            .iter()
+                            .map(|known| known.name.as_str())
+                            .filter(|known| self.may_see_connection(known)),
+                    ),
                     None => Code::SyntaxError.error(message),
                 };
                 Err(located(error, &text, offset, file.as_deref()))
@@ -118,17 +131,19 @@ impl Session {
         self.parse_script(text, Some(file), &self.connections().await?)
     }
 
+    /// The files in `queries/`, as paths below the project.
+    pub(crate) fn saved_paths(&self, extensions: &[&str]) -> Vec<String> {
+        let (project, mut paths) = (&self.services.settings.project, Vec::new());
+        find_files(&project.join(QUERIES_FOLDER), extensions, 8, &mut paths);
+        paths.sort();
+        paths.iter().filter_map(|path| Some(path.strip_prefix(project).ok()?.to_str()?.into())).collect()
+    }
+
     /// Every script in `queries/`, but for templates.
     pub(super) async fn saved_scripts(&self) -> Result<Vec<Result<Arc<Source>>>> {
-        let project = &self.services.settings.project;
-        let mut paths = Vec::new();
-        find_scripts(&project.join(QUERIES_FOLDER), 8, &mut paths);
-        paths.sort();
+        let paths = self.saved_paths(&["mql"]);
         let connections = if paths.is_empty() { Vec::new() } else { self.connections().await? };
-        let read = paths
-            .iter()
-            .filter_map(|path| path.strip_prefix(project).ok()?.to_str())
-            .map(|path| self.read_saved(path, None));
+        let read = paths.iter().map(|path| self.read_saved(path, None));
         let scripts = read.filter(|read| !read.as_ref().is_ok_and(|(text, _)| is_template(text)));
         Ok(scripts
             .map(|read| read.and_then(|(text, file)| self.parse_script(text, Some(file), &connections)))
@@ -137,22 +152,25 @@ impl Session {
 }
 
 /// Two braces before a name or a section. A Postgres array, such as `'{{1,2}}'`, has a digit or a quote there.
-fn is_template(text: &str) -> bool {
+pub(crate) fn is_template(text: &str) -> bool {
     text.split("{{").skip(1).any(|rest| {
         rest.trim_start().starts_with(|first: char| first.is_alphabetic() || "#^_".contains(first))
     })
 }
 
-fn find_scripts(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+fn find_files(folder: &Path, extensions: &[&str], depth: usize, found: &mut Vec<PathBuf>) {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     for path in entries
         .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
         .map(|entry| entry.path())
     {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mql")) {
+        if path
+            .extension()
+            .is_some_and(|extension| extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+        {
             found.push(path);
         } else if depth > 0 && path.is_dir() {
-            find_scripts(&path, depth - 1, found);
+            find_files(&path, extensions, depth - 1, found);
         }
     }
 }

@@ -11,12 +11,12 @@ mod scheduler;
 
 use std::sync::Arc;
 
-use weir_core::Result;
+use weir_core::{Code, Result};
 use weir_mql::Item;
 
 pub(crate) use self::build::history;
 use self::build::{Order, Trigger};
-pub(crate) use self::files::Source;
+pub(crate) use self::files::{QUERIES_FOLDER, Source, is_template};
 pub(crate) use self::scheduler::Scheduler;
 use crate::session::Session;
 use crate::sql::Parameters;
@@ -32,9 +32,19 @@ impl Session {
     ) -> Result<Planned> {
         let source = self.parse_script(text, file, &self.connections().await?)?;
         let params = parameters.for_script(source.parameters());
-        if source.script.output.is_none() {
+        let Some(destination) = self.destination(&source).await? else {
+            self.reads
+                .note(|footprint| footprint.max_age = footprint.max_age.or(source.script.policy.max_age));
             return Ok(Planned::Query(self.compile_script(&source, &params, &[]).await?));
+        };
+        if self.is_endpoint {
+            if self.read_output(&destination).await?.is_none() {
+                let error = Code::Conflict.error(format!("{} has not been built yet", destination.label));
+                return Err(error.with_hint(format!("refresh {} first", source.name())));
+            }
+            return self.built_output(source, &destination, &params, &[]).await.map(Planned::Query);
         }
+        self.require_destination(&destination).await?;
         let (session, graph) = (self.clone(), self.graph(source, &self.saved_scripts().await?).await?);
         Ok(Planned::Command(Command::Building(Box::pin(async move {
             let order = Order { trigger: Trigger::Exec, params, rebuilt_input: None };

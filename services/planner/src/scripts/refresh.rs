@@ -123,6 +123,9 @@ impl Session {
                 .error(format!("{} has no @output, and reads none", request.file))
                 .with_hint("run it with exec"));
         }
+        for destination in graph.nodes.iter().flat_map(|node| &node.destination) {
+            self.require_destination(destination).await?;
+        }
         let order = Order {
             trigger: if request.force { Trigger::Update } else { Trigger::Refresh },
             params,

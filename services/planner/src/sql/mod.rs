@@ -56,6 +56,7 @@ impl Session {
         views: &[TableName],
         given: Given,
     ) -> Result<LogicalPlan> {
+        self.note_volatile_calls(&statement);
         letter_case::match_ctes(&mut statement);
         let mut scope = Scope::new(&self.state);
         scope.tables.extend(given.into_iter().map(|(name, table)| (name, Ok(table))));

@@ -312,7 +312,7 @@ impl Session {
         parameters.number(&mut statement)?;
         let mut edit = Edit::of(statement)?;
         let mut target = self.table_target(&edit.retarget()?).await?;
-        if self.purpose == Purpose::Run && target.existing()?.definition()?.registered.is_some() {
+        if self.purpose != Purpose::Describe && target.existing()?.definition()?.registered.is_some() {
             // Its files are not ours to change, so its rows are copied first.
             self.services.storage.act(&target.name, Action::Alter(Vec::new())).await?;
             target.object = self.services.catalog.object(&target.name).await?;
@@ -322,6 +322,7 @@ impl Session {
         let (query, new_rows) = edit.into_query(table.definition()?)?;
         let with_row_ids =
             SourceTable::provider(self, self.services.storage.open(&table.snapshot(true)).await?);
+        let with_row_ids = self.editable(&target, with_row_ids).await?;
         let plan = self
             .plan_numbered(query, parameters, &[], vec![(TableReference::bare(TARGET), with_row_ids)])
             .await?;

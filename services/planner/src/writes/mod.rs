@@ -88,13 +88,27 @@ impl Session {
     }
 
     pub(crate) async fn write(
-        &self,
+        self: &Arc<Self>,
         target: Target,
         mode: Mode,
         layout: Layout,
         rows: Rows,
     ) -> Result<Written> {
-        let write = Write { table: target.name.clone(), mode, layout, expires: target.expires(), note: None };
+        self.write_noted(target, mode, layout, None, rows).await
+    }
+
+    /// `note` is committed together with the rows.
+    pub(crate) async fn write_noted(
+        self: &Arc<Self>,
+        target: Target,
+        mode: Mode,
+        layout: Layout,
+        note: Option<(String, String)>,
+        rows: Rows,
+    ) -> Result<Written> {
+        let (rows, origins) = (self.checked(&target, mode, &layout, rows)?, self.reads.origins(&target.name));
+        let write =
+            Write { table: target.name.clone(), mode, layout, expires: target.expires(), note, origins };
         self.services.storage.write(write, rows).await
     }
 

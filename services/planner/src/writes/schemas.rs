@@ -14,6 +14,7 @@ use crate::tables::{name_parts, read_only};
 
 impl Session {
     async fn schema_name(&self, name: &ObjectName) -> Result<Name> {
+        self.require_admin("change schemas")?;
         let name = match &name_parts(name)[..] {
             [name] => name.clone(),
             [connection, name] => match self.connection(connection).await? {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::*;
-use weir_catalog::{Commit, Object};
+use weir_catalog::{Commit, Content, Object};
 use weir_core::connectors::TableKind;
 use weir_core::names::{Name, TableName};
 use weir_core::storage::{Action, Alteration, Definition, Layout, Mode, check_name};
@@ -144,6 +144,7 @@ impl Session {
             return Err(unsupported("TRUNCATE of partitions or of several tables"));
         };
         let target = self.table_target(&table.name).await?;
+        self.require_whole_target(&target, "truncate it")?;
         let Definition { columns, keys, partition_by, compression, .. } =
             target.existing()?.definition()?.clone();
         let not_null = columns
@@ -166,6 +167,7 @@ impl Session {
 
     pub(crate) async fn alter_table(self: &Arc<Self>, alter: AlterTable) -> Result<Command> {
         let target = self.target_of(&alter.name, None).await?;
+        self.require_whole_target(&target, "alter it")?;
         if alter.if_exists && target.object.is_none() {
             return Ok(Command::nothing());
         }
@@ -179,6 +181,7 @@ impl Session {
             },
         ] = &alter.operations[..]
         {
+            self.require_admin("rename a table")?;
             let address = self.home_address(&name_parts(name)).await?;
             check_name(&address.name)?;
             let schema = match &address.schema {
@@ -191,10 +194,13 @@ impl Session {
             let schema = schema.ok_or_else(|| {
                 Code::UnknownSchema.error(format!("{} can't move to that schema", table.short_name()))
             })?;
-            let renamed = Object {
+            let mut renamed = Object {
                 name: TableName { schema, name: address.name.text, ..table.name.clone() },
                 ..table.clone()
             };
+            if let (Content::Table(definition), None) = (&mut renamed.content, table.expires) {
+                definition.origins.insert(table.name.clone());
+            }
             let commit = Commit { old: Some(table), new: Some(renamed), ..Commit::default() };
             return Ok(Command::silent(
                 target,
@@ -272,6 +278,7 @@ impl Session {
         let mut doomed = Vec::new();
         for name in names {
             let target = self.target_of(name, None).await?;
+            self.require_whole_target(&target, "drop it")?;
             match target.existing() {
                 // A view is a table to those who only read it, but no table goes by a slip of the word.
                 Ok(object) if kind == ObjectType::View && object.kind() == TableKind::Table => {

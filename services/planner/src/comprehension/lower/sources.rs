@@ -18,17 +18,14 @@ use super::relation::{Node, Part, Stream};
 use super::shape::{Column, Record, Shape};
 use super::{Lower, Lowering, OrUnsupported, Stop, require};
 use crate::comprehension::runtime::{Function, Layout, encode, type_of};
-use crate::remote::SourceTable;
+use crate::remote::columns_of;
 
 fn column_of(alias: &str, name: &str) -> Expr {
     Expr::Column(datafusion::common::Column::new(Some(TableReference::bare(alias)), name))
 }
 
 pub(super) fn row_of(table: &dyn TableProvider, alias: &str) -> Shape {
-    let columns = match table.downcast_ref::<SourceTable>() {
-        Some(source) => source.table.columns.clone(),
-        None => connectors::Column::all_of(table),
-    };
+    let columns = columns_of(table);
     let field = |column: &connectors::Column| {
         let expr = column_of(alias, &column.name);
         Shape::Column(Column {

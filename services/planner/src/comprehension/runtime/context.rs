@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::NaiveDateTime;
-use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use parking_lot::Mutex;
 use weir_comprehension::{Exception, Host};
 use weir_core::{Code, Error, Span};
 use weir_mql::line_and_column;
+
+use crate::session::Session;
 
 /// Past this many, a row's error is reported as the last one of its kind and place.
 const MAX_DISTINCT_FAULTS: usize = 4096;
@@ -41,12 +42,13 @@ impl Drop for Running {
 }
 
 impl Context {
-    pub(crate) fn start(state: &SessionState, text: String, file: Option<String>) -> Running {
+    pub(crate) fn start(session: &Session, text: String, file: Option<String>) -> Running {
         Running(Arc::new(Self {
             text,
             file,
-            memory: MemoryConsumer::new("evaluator").register(&state.runtime_env().memory_pool),
-            started: state
+            memory: MemoryConsumer::new("evaluator").register(&session.runtime.memory_pool),
+            started: session
+                .state
                 .execution_props()
                 .query_execution_start_time
                 .unwrap_or_else(chrono::Utc::now)

@@ -107,6 +107,25 @@ fn written(
     Ok(LargeBinaryArray::new(OffsetBuffer::new(ends.into()), bytes.into(), nulls))
 }
 
+/// `items` are those of all the lists, end to end.
+pub(super) fn encode_lists(
+    items: &[Value],
+    lengths: impl IntoIterator<Item = usize>,
+    nulls: Option<NullBuffer>,
+    known: &Type,
+    layout: Layout,
+) -> Result<ArrayRef> {
+    if items.len() > MAX_ITEMS {
+        return Err(too_large());
+    }
+    Ok(Arc::new(ListArray::new(
+        field_of("item", known, layout).into(),
+        OffsetBuffer::from_lengths(lengths),
+        encode(items, known, layout)?,
+        nulls,
+    )))
+}
+
 pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<ArrayRef> {
     let field = field_of("", known, layout);
     let micros = |value: &Value| value.as_moment().map(|moment| moment.and_utc().timestamp_micros());
@@ -174,7 +193,7 @@ pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<A
         DataType::Duration(_) => Arc::new(each::<DurationMicrosecondArray, _>(values, |value| {
             if let Value::Delta(length) = value { Some(*length) } else { None }
         })?),
-        DataType::List(item) => {
+        DataType::List(_) => {
             let lengths = values.iter().map(|value| value.length().unwrap_or(0));
             let total = lengths.clone().fold(0, usize::saturating_add);
             if total > MAX_ITEMS {
@@ -184,8 +203,7 @@ pub(crate) fn encode(values: &[Value], known: &Type, layout: Layout) -> Result<A
             for value in values.iter().filter(|value| !value.is_none()) {
                 items.extend(value.items()?);
             }
-            let items = encode(&items, &known.item(), layout)?;
-            Arc::new(ListArray::new(item.clone(), OffsetBuffer::from_lengths(lengths), items, nulls(values)))
+            encode_lists(&items, lengths, nulls(values), &known.item(), layout)?
         }
         DataType::Struct(fields) => {
             let column = |(index, part)| {

@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, StructArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Int32Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
@@ -12,6 +13,7 @@ use weir_comprehension::syntax::Slot;
 use weir_comprehension::{Evaluator, Prepared, Type, Value};
 
 use super::decode::decode;
+use super::encode::encode_lists;
 use super::{Context, Layout, encode, field_of};
 
 /// A value, and the number of the error that stands in its place.
@@ -88,10 +90,12 @@ impl Evaluate {
         let used = self.idle.lock().pop();
         let is_new = used.is_none();
         let mut evaluator = used.unwrap_or_else(|| Evaluator::new(&self.prepared, self.context.clone()));
-        let mut inputs = Vec::new();
+        let (mut inputs, mut documents) = (Vec::new(), None);
         for argument in &self.arguments {
             let own = columns.split_off(..1 + usize::from(argument.has_faults)).unwrap_or_default();
-            if !argument.fixed {
+            if self.is_document(argument) {
+                documents = Some((argument.slot, cast(&own[0].to_array(rows)?, &DataType::Utf8View)?));
+            } else if !argument.fixed {
                 inputs.push((argument.slot, self.read(argument, own, rows)?.into_iter()));
             } else if is_new {
                 evaluator
@@ -99,26 +103,75 @@ impl Evaluate {
                     .map_err(fail)?;
             }
         }
-        let (mut values, mut faults) = (Vec::with_capacity(rows), Vec::new());
+        let (mut values, mut lengths, mut faults) = (Vec::with_capacity(rows), Vec::new(), Vec::new());
+        let only_converts = matches!(&self.arguments[..], [only] if !only.has_faults && !only.fixed && self.prepared.as_variable() == Some(only.slot));
         for row in 0..rows {
-            for (slot, input) in &mut inputs {
-                evaluator.set(*slot, input.next().unwrap_or_default());
-            }
-            values.push(match evaluator.evaluate(&self.prepared).and_then(|value| self.checked(value)) {
-                Ok(value) => value,
+            let before = values.len();
+            let outcome = if only_converts {
+                self.checked(inputs[0].1.next().unwrap_or_default()).map(|value| values.push(value))
+            } else {
+                inputs
+                    .iter_mut()
+                    .for_each(|(slot, input)| evaluator.set(*slot, input.next().unwrap_or_default()));
+                match &documents {
+                    Some((slot, texts)) => {
+                        let text = texts.is_valid(row).then(|| texts.as_string_view().value(row));
+                        self.add_items(&mut evaluator, *slot, text, &mut values)
+                    }
+                    None => evaluator
+                        .evaluate(&self.prepared)
+                        .and_then(|value| self.checked(value))
+                        .map(|value| values.push(value)),
+                }
+            };
+            match outcome {
+                Ok(()) => {}
                 Err(error) if error.0.exception.is_bad_data() => {
                     faults.resize(rows, None);
                     faults[row] = Some(self.context.number(error));
-                    Value::None
+                    values.resize(before + usize::from(documents.is_none()), Value::None);
                 }
                 Err(error) => return Err(fail(error).into()),
-            });
+            }
+            lengths.extend(documents.is_some().then(|| values.len() - before));
         }
+        let values = match documents {
+            Some(_) => {
+                let nulls = (!faults.is_empty()).then(|| faults.iter().map(Option::is_none).collect());
+                encode_lists(&values, lengths, nulls, &self.known.item(), self.layout)
+            }
+            None => encode(&values, &self.known, self.layout),
+        };
         let faults = if faults.is_empty() { Int32Array::new_null(rows) } else { faults.into() };
-        let columns = vec![encode(&values, &self.known, self.layout).map_err(fail)?, Arc::new(faults)];
+        let columns = vec![values.map_err(fail)?, Arc::new(faults)];
         evaluator.forget_results();
         self.idle.lock().push(evaluator);
         Ok(Arc::new(StructArray::try_new(outcome_fields(&self.known, self.layout), columns, None)?))
+    }
+
+    /// Whether the evaluator can take its texts where they lie, and give the items of each row's list.
+    fn is_document(&self, argument: &Argument) -> bool {
+        let gives_lists =
+            matches!(self.known, Type::List(_)) && matches!(self.layout, Layout::Plan | Layout::Result);
+        gives_lists
+            && self.prepared.document() == Some(argument.slot)
+            && argument.known == Type::Str
+            && !argument.fixed
+            && !argument.has_faults
+    }
+
+    fn add_items(
+        &self,
+        evaluator: &mut Evaluator,
+        slot: Slot,
+        text: Option<&str>,
+        items: &mut Vec<Value>,
+    ) -> weir_comprehension::Result<()> {
+        if !text.map_or(Ok(false), |text| evaluator.extract(&self.prepared, text, items))? {
+            evaluator.set(slot, text.map(Value::from).unwrap_or_default());
+            items.extend(evaluator.evaluate(&self.prepared)?.items()?);
+        }
+        Ok(())
     }
 
     fn checked(&self, value: Value) -> weir_comprehension::Result<Value> {

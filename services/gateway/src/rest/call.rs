@@ -1,0 +1,100 @@
+//! A request whose caller is known. Every route but the probes takes one.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::header;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use weir_core::planner::{self, Caller};
+use weir_core::{Code, Result};
+
+use super::Reply;
+use super::problem::Problem;
+use crate::Gateway;
+use crate::audit::Event;
+
+pub(super) struct Call {
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) caller: Caller,
+    pub(super) head: Parts,
+    /// In a lock only because a body can't be shared between threads.
+    body: parking_lot::Mutex<Body>,
+}
+
+impl FromRequest<Arc<Gateway>> for Call {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Problem> {
+        let (head, body) = request.into_parts();
+        Ok(Self {
+            caller: gateway.caller(&head.headers).await?,
+            gateway: gateway.clone(),
+            head,
+            body: body.into(),
+        })
+    }
+}
+
+pub(super) fn json(document: impl serde::Serialize) -> Reply {
+    Ok(Json(document).into_response())
+}
+
+impl Call {
+    pub(super) async fn path<T: DeserializeOwned + Send>(&mut self) -> Result<T> {
+        Path::from_request_parts(&mut self.head, &())
+            .await
+            .map(|Path(parts)| parts)
+            .map_err(|error| Code::BadRequest.error(error))
+    }
+
+    pub(super) fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        Query::try_from_uri(&self.head.uri)
+            .map(|Query(options)| options)
+            .map_err(|error| Code::BadRequest.error(error))
+    }
+
+    pub(super) fn header(&self, name: header::HeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    pub(super) fn content_type(&self) -> &str {
+        self.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim()
+    }
+
+    pub(super) fn take_body(&mut self) -> Body {
+        std::mem::take(self.body.get_mut())
+    }
+
+    /// A body that is over the limit is read on for a while, or the client would see a reset instead of the reason.
+    pub(super) async fn bytes(&mut self) -> Result<Bytes> {
+        let limit = self.gateway.body_limit();
+        let mut chunks = self.take_body().into_data_stream().map_err(|error| Code::BadRequest.error(error));
+        let (mut bytes, mut size) = (Vec::new(), 0);
+        while size <= limit.saturating_mul(16)
+            && let Some(chunk) = chunks.try_next().await?
+        {
+            size += chunk.len();
+            if size <= limit {
+                bytes.extend_from_slice(&chunk);
+            }
+        }
+        if size > limit {
+            let error = Code::TooLarge.error(format!("the request's body is larger than {limit} bytes"));
+            return Err(error.with_hint("the limit is limits.body_size"));
+        }
+        Ok(bytes.into())
+    }
+
+    pub(super) async fn manage(&self, event: Event<'_>, request: planner::Request) -> Result<Value> {
+        self.gateway
+            .ask(&self.caller, event, async |planner, caller| planner.manage(caller, request).await)
+            .await
+    }
+}
