@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import comprehensions, extraction, queries, scripts, storage
+from . import comprehensions, extraction, queries, scripts, serving, storage
 from .timing import Bench
 
 WORKLOADS = {
@@ -27,6 +27,10 @@ WORKLOADS = {
     "comprehension-tpch": comprehensions.tpch_queries,
     "pythonql": comprehensions.pythonql,
     "documents": comprehensions.documents,
+    "cached": serving.cached,
+    "lookups": serving.lookups,
+    "json": serving.json_rows,
+    "overload": serving.overload,
 }
 POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
 

@@ -67,7 +67,8 @@ DOCUMENTS = """
     FROM range(1000000) t (n)"""
 ON_DOCUMENTS = {
     "child path": (
-        "[select (t, len(r)) for r in lake.documents for t in r.doc ./ 'user' ./ 'home' ./ 'town' group by t order by t]",
+        """[select (t, len(r)) for r in lake.documents for t in r.doc ./ 'user' ./ 'home' ./ 'town'
+            group by t order by t]""",
         "SELECT doc ->> '$.user.home.town' AS t, count(*) FROM documents GROUP BY t ORDER BY t",
     ),
     "descendant path": (
@@ -83,6 +84,9 @@ ON_DOCUMENTS = {
             WHERE f[1] = 'order' AND f[2]::INT > 40 GROUP BY t ORDER BY t""",
     ),
 }
+
+
+Row = namedtuple("Row", "id k v")
 
 
 def reply(server: weir.Weir, query: str, language: str) -> bytes:
@@ -113,8 +117,8 @@ def in_pythonql(query: str, rows: list[Any]) -> Any:  # noqa: ANN401
 
 
 def pythonql(bench: Bench) -> Iterator[Result]:
-    draw, row = random.Random(bench.seed), namedtuple("row", "id k v")  # type: ignore[name-match]
-    rows = [row(number, draw.randrange(1000), draw.randrange(1, 1000)) for number in range(200_000)]
+    draw = random.Random(bench.seed)
+    rows = [Row(number, draw.randrange(1000), draw.randrange(1, 1000)) for number in range(200_000)]
     with weir.serve(bench.data.project) as server:
         server.rest("DROP TABLE IF EXISTS numbers")
         server.post("/v1/tables/numbers/rows", json.dumps([row._asdict() for row in rows]).encode())

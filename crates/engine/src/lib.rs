@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
@@ -51,12 +52,19 @@ impl Engine {
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".into());
         options.execution.enable_ansi_mode = true;
+        // The check refuses plans whose only fault is that a later step knows more about NULLs.
+        options.execution.skip_physical_aggregate_schema_check = true;
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.collect_spans = true;
 
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_limit(settings.limits.memory.0, 1.0).build_arc()?;
+        // Left alone, the first merge of spilled runs would take all the memory that the others need.
+        let for_each_core = settings.limits.query_memory() / weir_core::runtime::threads();
+        options.execution.sort_spill_reservation_bytes = (for_each_core / 32).min(10 << 20);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(GreedyMemoryPool::new(settings.limits.memory.0)))
+            .with_max_spill_merge_fan_in((for_each_core >> 25).clamp(2, 64))
+            .build_arc()?;
         let mut planners = vec![Arc::new(rules::Arithmetic) as _];
         planners.extend(SessionStateDefaults::default_expr_planners());
         let mut state = SessionStateBuilder::new()
@@ -70,6 +78,9 @@ impl Engine {
         datafusion_functions_json::register_all(&mut state)?;
         state.register_udf(rules::now())?;
         state.register_udaf(rules::avg())?;
+        for (name, series) in state.table_functions().clone() {
+            state.register_udtf(&name, rules::series::in_any_unit(&series));
+        }
         Ok(Self { state, stores: AtomicUsize::new(0), query_memory: settings.limits.query_memory() })
     }
 

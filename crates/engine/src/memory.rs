@@ -1,22 +1,36 @@
 //! One query's share of the process's memory budget.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::common::Result;
+use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{
-    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+    GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 
-/// Its operators spill at an even part of the share, so that none of them, and no query, leaves the others nothing.
+/// Spilling takes memory too, to sort and to merge. So the operators that can spill are told to while there still is
+/// some: once half of the share or of the budget is taken, each may keep only its part of a quarter.
 #[derive(Debug)]
 pub(crate) struct Share {
-    own: FairSpillPool,
+    own: GreedyMemoryPool,
     process: Arc<dyn MemoryPool>,
+    bytes: usize,
+    spillers: AtomicUsize,
 }
 
 impl Share {
     pub(crate) fn of(process: Arc<dyn MemoryPool>, bytes: usize) -> Self {
-        Self { own: FairSpillPool::new(bytes), process }
+        Self { own: GreedyMemoryPool::new(bytes), process, bytes, spillers: 0.into() }
+    }
+
+    fn should_spill(&self, reservation: &MemoryReservation, more: usize) -> bool {
+        let is_half_taken = |pool: &dyn MemoryPool| matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() + more > limit / 2);
+        let part = self.bytes / 4 / self.spillers.load(Ordering::Relaxed).max(1);
+        // Holding nothing, it has nothing to spill.
+        reservation.consumer().can_spill()
+            && reservation.size() > 0
+            && reservation.size() + more > part
+            && (is_half_taken(&self.own) || is_half_taken(self.process.as_ref()))
     }
 }
 
@@ -32,11 +46,11 @@ impl MemoryPool for Share {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.own.register(consumer);
+        self.spillers.fetch_add(consumer.can_spill().into(), Ordering::Relaxed);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.own.unregister(consumer);
+        self.spillers.fetch_sub(consumer.can_spill().into(), Ordering::Relaxed);
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
@@ -50,6 +64,9 @@ impl MemoryPool for Share {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if self.should_spill(reservation, bytes) {
+            return resources_err!("{} should spill", reservation.consumer().name());
+        }
         self.own.try_grow(reservation, bytes)?;
         self.process.try_grow(reservation, bytes).inspect_err(|_| self.own.shrink(reservation, bytes))
     }

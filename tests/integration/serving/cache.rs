@@ -28,7 +28,7 @@ async fn every_kind_of_change_is_seen_at_once() {
             ("CREATE VIEW v AS FROM t", 1),
             ("INSERT INTO t VALUES (2)", 3),
             ("UPDATE t SET n = n * 2", 6),
-            ("CREATE OR REPLACE VIEW v AS FROM t WHERE n > 2", 4),
+            ("CREATE OR REPLACE VIEW v AS SELECT * FROM t WHERE n > 2", 4),
             ("CREATE OR REPLACE TABLE t AS SELECT 9 AS n", 9),
         ] {
             project.output(&["query", change]).unwrap();

@@ -30,7 +30,7 @@ async fn a_job_is_paged_by_its_maker_alone() {
     let (first, second) = (Server::with(&project, Shape::Split, &[]), Server::start(&project));
     let (maker, reader) = (first.tenant("user", "a"), second.tenant("user", "a"));
     let job = maker
-        .submit(json!({"query": "SELECT value FROM range($n) ORDER BY 1", "params": {"n": 1_200_000}}))
+        .submit(json!({"query": "SELECT value FROM range(1300000) WHERE value < $n ORDER BY 1", "params": {"n": 1_200_000}}))
         .await;
     assert_eq!(reader.await_job(&job, "succeeded").await["progress"]["rows"], 1_200_000);
     for server in [&maker, &reader] {

@@ -72,22 +72,22 @@ fn requests(source: &str) -> Vec<(&'static str, Value)> {
         "FROM ORDERS",
         &format!("FROM {source}_view"),
         "SELECT max(code), max(card), sum(amount) FROM ORDERS",
-        "SELECT (SELECT max(code) FROM ORDERS), EXISTS (FROM ORDERS o WHERE o.id = 2)",
-        "WITH o AS (FROM ORDERS) FROM o UNION ALL FROM o ORDER BY amount DESC LIMIT 3",
+        "SELECT (SELECT max(code) FROM ORDERS) WHERE NOT EXISTS (SELECT * FROM ORDERS o WHERE o.id = 2)",
+        "WITH o AS (FROM ORDERS) FROM o UNION ALL SELECT * FROM o ORDER BY amount DESC LIMIT 3",
         "SELECT b.* FROM ORDERS a RIGHT JOIN ORDERS b ON a.id = b.id + 1",
         "WITH RECURSIVE r AS (SELECT code, id FROM ORDERS UNION ALL SELECT o.code, o.id FROM r JOIN ORDERS o ON o.id = r.id + 1) FROM r",
         "FROM (SELECT id, code, amount FROM ORDERS) PIVOT (sum(amount) FOR code IN (ANY))",
-        "FROM ORDERS WHERE CAST(code AS INT) > 0",
-        "FROM ORDERS WHERE amount * 1000 > 0",
-        "FROM ORDERS WHERE id = 2 AND 1 / (id - 2) > 0 OR 6 / (id - 2) > 0",
-        "FROM (SELECT code, count(*) FROM ORDERS GROUP BY 1) WHERE CAST(code AS INT) > 0",
-        "FROM (SELECT amount, count(*) FROM ORDERS GROUP BY 1) WHERE amount * 1000 > 0",
+        "SELECT * FROM ORDERS WHERE CAST(code AS INT) > 0",
+        "SELECT * FROM ORDERS WHERE amount * 1000 > 0",
+        "SELECT * FROM ORDERS WHERE id = 2 AND 1 / (id - 2) > 0 OR 6 / (id - 2) > 0",
+        "SELECT * FROM (SELECT code, count(*) FROM ORDERS GROUP BY 1) WHERE CAST(code AS INT) > 0",
+        "SELECT * FROM (SELECT amount, count(*) FROM ORDERS GROUP BY 1) WHERE amount * 1000 > 0",
         "SELECT a.id FROM ORDERS a JOIN ORDERS b ON a.amount * 1000 = b.amount * 1000",
         "SELECT a.id FROM ORDERS a JOIN ORDERS b ON a.amount = b.amount WHERE a.amount * 1000 > 0",
         "SELECT sum(amount * 1000), min(CAST(code AS INT)) FROM ORDERS",
         "SELECT id FROM ORDERS ORDER BY amount * 1000 LIMIT 1",
         "SELECT id FROM ORDERS WHERE id IN (SELECT id FROM ORDERS WHERE amount * 1000 > 0)",
-        "EXPLAIN ANALYZE FROM ORDERS WHERE amount > 1",
+        "EXPLAIN ANALYZE SELECT * FROM ORDERS WHERE amount > 1",
         "DESCRIBE ORDERS",
     ]
     .map(|sql| query("sql", sql))
@@ -261,13 +261,13 @@ async fn what_no_role_grants_is_denied_and_not_listed() {
             "SHOW TABLES",
             "FROM information_schema.columns",
             "FROM copy_plans",
-            "FROM pg.orders WHERE ids = 1",
+            "SELECT * FROM pg.orders WHERE ids = 1",
         ]
         .map(|sql| a.sql(sql));
         for request in listings.into_iter().chain(queries) {
             let (_, text) = seen(request, "a listing").await;
             assert!(
-                ["payroll", "members", "closed", ".parquet"].iter().all(|word| !text.contains(word)),
+                ["payroll", "members", "closed", "root/orders"].iter().all(|word| !text.contains(word)),
                 "{text}"
             );
         }

@@ -1,11 +1,18 @@
 //! JSON to values. It builds only the parts that a query goes on to use.
 
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
 use jiter::{Jiter, JiterResult, NumberAny, NumberInt, Peek};
+use smallvec::SmallVec;
 
 use super::json::too_deep;
 use super::{Decimal, Dict, MAX_DEPTH, Str, Value};
 use crate::Result;
 use crate::error::raise;
+
+/// Past this many in one object, it is quicker to build the whole document.
+const MAX_COMPARED_KEYS: usize = 64;
 
 /// The parts of a document that will be read. An array passes the demand on to its items.
 #[derive(Debug, Clone)]
@@ -31,6 +38,7 @@ impl Value {
         let value = reader.json.peek().and_then(|peek| reader.value(peek, demand, 0));
         match value.and_then(|value| reader.json.finish().map(|()| value)) {
             _ if reader.too_deep => Err(too_deep()),
+            _ if reader.found_overridden => Self::from_json(text, &Demand::All),
             Ok(value) => Ok(value),
             Err(error) => Err(raise!(Value, "{} is not JSON: {error}", Self::from(text).brief())),
         }
@@ -55,15 +63,17 @@ pub(crate) fn descendants(text: &str, label: &Str) -> Option<Vec<Value>> {
 struct Reader<'a> {
     json: Jiter<'a>,
     too_deep: bool,
+    /// Set if a descent may have found something under a key that comes again, and so does not count.
+    found_overridden: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Self {
-        Self { json: Jiter::new(text.as_bytes()), too_deep: false }
+        Self { json: Jiter::new(text.as_bytes()), too_deep: false, found_overridden: false }
     }
 
     fn ends_well(&mut self) -> bool {
-        !self.too_deep && self.json.finish().is_ok()
+        !self.too_deep && !self.found_overridden && self.json.finish().is_ok()
     }
 
     fn pick(&mut self, members: &[(Str, Pick)], places: &mut [Value], depth: usize) -> Option<bool> {
@@ -168,15 +178,19 @@ impl<'a> Reader<'a> {
                 }
             }
             Peek::Object => {
-                let mut next = self.json.known_object()?.map(|key| label == key);
-                while let Some(matches) = next {
-                    let peek = self.json.peek()?;
+                let note = |key: &str| (label == key, FixedState::default().hash_one(key));
+                let (mut next, mut fruitful) =
+                    (self.json.known_object()?.map(note), SmallVec::<[u64; 4]>::new());
+                while let Some((matches, key)) = next {
+                    let (peek, before) = (self.json.peek()?, found.len());
+                    self.found_overridden |= fruitful.len() > MAX_COMPARED_KEYS || fruitful.contains(&key);
                     if matches {
                         found.push(self.value(peek, &Demand::All, depth + 1)?);
                     } else {
                         self.descend(peek, label, depth + 1, found)?;
                     }
-                    next = self.json.next_key()?.map(|key| label == key);
+                    fruitful.extend((found.len() > before).then_some(key));
+                    next = self.json.next_key()?.map(note);
                 }
             }
             _ => self.json.known_skip(peek)?,

@@ -3,6 +3,7 @@
 mod aggregates;
 mod arithmetic;
 mod floats;
+pub(crate) mod series;
 mod time;
 
 use std::sync::Arc;

@@ -57,23 +57,26 @@ fn column_sql(name: &str, roles: &[&Restriction]) -> String {
     let column = Dialect::Weir.quote_name(name);
     let mut choices: Vec<_> = roles.iter().map(|role| (role.mask(name), role.rows())).collect();
     choices.sort_by_key(|(mask, _)| mask.is_some());
-    match &choices[..] {
-        _ if choices.iter().all(|(mask, _)| mask.is_none()) => column,
-        [(Some(mask), _)] if !mask.trim().eq_ignore_ascii_case("null") => format!("({mask}\n) AS {column}"),
-        _ => {
-            let branches = choices
-                .iter()
-                .map(|(mask, rows)| format!("WHEN {rows} THEN ({}\n) ", mask.unwrap_or(&column)));
-            // The last branch is never taken. It gives a mask of NULL the column's type.
-            let typed = choices
-                .iter()
-                .all(|(mask, _)| mask.is_some_and(|mask| mask.trim().eq_ignore_ascii_case("null")));
-            format!(
-                "CASE {}{} END AS {column}",
-                branches.collect::<String>(),
-                if typed { format!("ELSE {column}") } else { String::new() }
-            )
+    // The rows that no other role shows are the last one's.
+    let Some(((last, _), others)) = choices.split_last().filter(|((last, _), _)| last.is_some()) else {
+        return column;
+    };
+    let value = |mask: &Option<&String>| match mask {
+        // This gives it the column's type.
+        Some(mask) if mask.trim().eq_ignore_ascii_case("null") => {
+            format!("CASE WHEN FALSE THEN {column} END")
         }
+        _ => format!("({}\n)", mask.unwrap_or(&column)),
+    };
+    let branches: String = others
+        .iter()
+        .filter(|(mask, _)| mask != last)
+        .map(|(mask, rows)| format!("WHEN {rows} THEN {} ", value(mask)))
+        .collect();
+    if branches.is_empty() {
+        format!("{} AS {column}", value(last))
+    } else {
+        format!("CASE {branches}ELSE {} END AS {column}", value(last))
     }
 }
 

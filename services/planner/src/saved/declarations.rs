@@ -80,7 +80,7 @@ fn typed(parameter: &Parameter, texts: Option<&[String]>) -> Result<ScalarValue>
     let (kind, data_type) = known_type(parameter.item_type()).unwrap_or(("text", DataType::Utf8));
     let read = || match (texts, parameter.is_list()) {
         (None, false) => Ok(ScalarValue::try_new_null(&data_type)?),
-        (None, true) => Ok(ScalarValue::try_new_null(&DataType::new_list(data_type.clone(), true))?),
+        (None, true) => Ok(ScalarValue::Null),
         (Some([text]), false) => scalar(text, kind, &data_type),
         (Some(texts), false) => Err(invalid(format!("it takes one value, not {}", texts.len()))),
         (Some([]), true) => Ok(ScalarValue::List(ScalarValue::new_list_nullable(&[], &data_type))),
