@@ -80,8 +80,13 @@ async fn load(target: &Target, options: Options, file: std::fs::File, kind: File
     };
     runtime::run(async move {
         let known = planner.columns_for(&Caller::default(), &load).await;
-        let (rows, count) =
-            read::read_file(file, kind, read::Options { day_first, decimal_comma }, known).await?;
+        let (rows, count) = read::read_file(
+            file,
+            kind,
+            read::Options { day_first, decimal_comma, ..Default::default() },
+            known,
+        )
+        .await?;
         let bar = progress(count.map(|count| count as u64), "{human_pos} rows");
         let counted = rows.batches.inspect_ok(move |batch| bar.inc(batch.num_rows() as u64));
         planner.load(Caller::default(), load, Rows::new(rows.schema, counted)).await

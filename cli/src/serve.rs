@@ -38,6 +38,7 @@ enum Role {
     Planner,
     ConnectorWorker,
     Storage,
+    Ml,
 }
 
 pub(crate) async fn run(settings: Settings, Options { role, addresses }: Options) -> Result<()> {
@@ -52,6 +53,7 @@ pub(crate) async fn run(settings: Settings, Options { role, addresses }: Options
         Role::Planner => wiring::planner(&settings)?,
         Role::ConnectorWorker => wiring::worker(&settings)?,
         Role::Storage => wiring::storage(&settings)?,
+        Role::Ml => wiring::ml(&settings)?,
     };
     let has_secret = settings.cluster.secret.as_ref().is_some_and(|secret| !secret.reveal().is_empty());
     let ports = Ports::open(&addresses, (!has_secret).then_some("cluster.secret is not set"), false).await?;

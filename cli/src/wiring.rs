@@ -10,10 +10,11 @@ use weir_core::Result;
 use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 use weir_engine::Engine;
+use weir_ml::Models;
 use weir_planner::{QueryPlanner, system_clock};
 use weir_rpc::{
-    ConnectorsClient, ConnectorsServer, Peer, PlannerClient, PlannerServer, Service, StorageClient,
-    StorageServer,
+    ConnectorsClient, ConnectorsServer, MlClient, MlServer, Peer, PlannerClient, PlannerServer, Service,
+    StorageClient, StorageServer,
 };
 use weir_storage::ParquetStorage;
 
@@ -36,8 +37,9 @@ pub(crate) fn embedded(settings: &Settings) -> Result<Wired<dyn Planner>> {
     let (engine, catalog) = basics(settings)?;
     let worker = Arc::new(Worker::new(settings, engine.clone())?);
     let storage = Arc::new(ParquetStorage::new(settings, engine.clone(), catalog.clone())?);
+    let ml = Arc::new(Models::new(settings, engine.clone())?);
     let planner =
-        Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone(), system_clock()));
+        Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone(), ml, system_clock()));
     let service = planner.clone();
     Ok(Wired {
         service,
@@ -59,7 +61,9 @@ pub(crate) fn planner(settings: &Settings) -> Result<Wired<dyn Service>> {
         Arc::new(ConnectorsClient(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?));
     let storage =
         Arc::new(StorageClient(Peer::new("storage", settings.cluster.storage.as_deref(), settings)?));
-    let planner = Arc::new(QueryPlanner::new(settings, engine, catalog, workers, storage, system_clock()));
+    let ml = Arc::new(MlClient(Peer::new("ml", settings.cluster.ml.as_deref(), settings)?.into()));
+    let planner =
+        Arc::new(QueryPlanner::new(settings, engine, catalog, workers, storage, ml, system_clock()));
     Ok(Wired {
         service: Arc::new(PlannerServer(planner.clone())),
         chores: async move { planner.schedule().await }.boxed(),
@@ -77,4 +81,8 @@ pub(crate) fn storage(settings: &Settings) -> Result<Wired<dyn Service>> {
     let (engine, catalog) = basics(settings)?;
     let storage = Arc::new(ParquetStorage::new(settings, engine, catalog)?);
     Ok(Wired { chores: storage.keep_house().boxed(), service: Arc::new(StorageServer(storage)) })
+}
+
+pub(crate) fn ml(settings: &Settings) -> Result<Wired<dyn Service>> {
+    without_chores(Arc::new(MlServer(Arc::new(Models::new(settings, Arc::new(Engine::new(settings)?))?))))
 }

@@ -86,7 +86,7 @@ def test_every_flight_call_needs_a_token(guarded):
         lambda: list(client.list_flights()),
         client.list_actions,
     ]:
-        with pytest.raises(flight.FlightUnauthenticatedError):
+        with pytest.raises((flight.FlightUnauthenticatedError, OSError), match="unauthenticated"):
             call()
 
 

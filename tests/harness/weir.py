@@ -69,7 +69,7 @@ def role(project: Path, name: str, env: dict[str, str]) -> Iterator[Weir]:
 def serve(project: Path, *, split: bool = False, env: dict[str, str] | None = None) -> Iterator[Weir]:
     """One process, or one for each service."""
     roles = (
-        {"connector-worker": "WORKERS", "storage": "STORAGE", "planner": "PLANNER", "gateway": ""}
+        {"connector-worker": "WORKERS", "storage": "STORAGE", "ml": "ML", "planner": "PLANNER", "gateway": ""}
         if split
         else {"all": ""}
     )

@@ -154,7 +154,10 @@ async fn deep_or_huge_queries_are_refused() {
 #[tokio::test]
 async fn the_memory_budget_holds() {
     let server = Server::with(&Project::empty(), Shape::One, &[("WEIR_LIMITS__MEMORY", "8MB")]);
-    let join = "SELECT count(*) FROM range(3000000) a JOIN range(3000000) b ON a.value * 7 = b.value * 7";
-    server.data(join).await.unwrap_err().assert(503, "out_of_memory", "limits.memory");
+    server.data("SELECT cardinality(array_agg(value)) FROM range(9000000)").await.unwrap_err().assert(
+        503,
+        "out_of_memory",
+        "limits.memory",
+    );
     assert_eq!(server.value("SELECT 1").await, 1);
 }

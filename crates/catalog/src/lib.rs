@@ -5,6 +5,7 @@ mod jobs;
 mod locks;
 mod migrations;
 mod objects;
+mod routines;
 mod scripts;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ pub use crate::files::FileEntry;
 pub use crate::jobs::{Job, JobStatus};
 pub use crate::locks::Lock;
 pub use crate::objects::{Commit, Content, Object, TEMPORARY};
+pub use crate::routines::{Routine, RoutineKind};
 pub use crate::scripts::Run;
 
 enum Location {

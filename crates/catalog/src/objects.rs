@@ -2,7 +2,7 @@
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
-use weir_core::connectors::TableKind;
+use weir_core::connectors::{FileTable, TableKind};
 use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, TableName};
 use weir_core::storage::{Definition, SnapshotId};
 use weir_core::{Code, Result};
@@ -31,6 +31,7 @@ pub enum Content {
     /// The statement that made it.
     View(String),
     Table(Definition),
+    Files(FileTable),
 }
 
 impl Object {
@@ -46,6 +47,9 @@ impl Object {
     pub fn definition(&self) -> Result<&Definition> {
         match &self.content {
             Content::Table(definition) => Ok(definition),
+            Content::Files(_) => Err(Code::ReadOnly
+                .error(format!("{} reads files where they are, and is not a stored table", self.name.name))
+                .with_hint("copy it with CREATE TABLE ... AS")),
             Content::View(_) => {
                 Err(Code::InvalidQuery.error(format!("{} is a view, not a table", self.name.name)))
             }
@@ -82,7 +86,7 @@ pub struct Commit {
     pub note: Option<(String, String)>,
 }
 
-fn folded(name: &str) -> String {
+pub(crate) fn folded(name: &str) -> String {
     name.to_lowercase().replace('\0', "/")
 }
 

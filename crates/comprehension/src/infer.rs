@@ -108,6 +108,7 @@ impl Inference {
                 _ => Type::Any,
             },
             (Op::Slice, [sequence @ (Type::List(_) | Type::Str), ..]) => sequence.clone(),
+            (Op::Call(_), _) if let Some(function) = expr.args[0].as_external() => function.result(),
             (Op::Call(keywords), [_, args @ ..]) => match (expr.args[0].as_builtin(), args, expr.args.last())
             {
                 (Some(round), [Type::Decimal(_), _], Some(places)) if round.name == "round" => {

@@ -42,6 +42,19 @@ pub struct SourceState {
     pub live: Option<Duration>,
 }
 
+/// The connection of every [`FileTable`]. No query can name it.
+pub const FILE_TABLES: &str = "(files)";
+
+/// A table that was made `WITH (location = ...)`. Part of the catalog's format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileTable {
+    pub location: String,
+    /// For the reader of text files.
+    pub options: serde_json::Value,
+    pub parse_dates: Vec<String>,
+    pub persist: bool,
+}
+
 /// A table of a writable source. It is made if it does not exist.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Output {
@@ -158,7 +171,8 @@ impl Column {
     pub fn all_of(provider: &dyn TableProvider) -> Vec<Self> {
         let known = provider.statistics().map(|all| all.column_statistics).unwrap_or_default();
         let column = |(index, field): (usize, &FieldRef)| Self {
-            nullable: known.get(index).is_none_or(|column| column.null_count != Precision::Exact(0)),
+            nullable: field.is_nullable()
+                && known.get(index).is_none_or(|column| column.null_count != Precision::Exact(0)),
             json: shape::is_json(field),
             ..Self::plain(field.name(), field.data_type().clone())
         };

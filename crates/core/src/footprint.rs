@@ -16,9 +16,18 @@ pub enum Dependency {
     /// Whatever has this name in the built-in connection, also if nothing has.
     Stored(String),
     /// The files of a table or, for a database, only which database it is.
-    Source { connection: String, table: String },
+    Source {
+        connection: String,
+        table: String,
+    },
     /// The text of a saved query.
     Saved(String),
+    Function(String),
+    Model(String),
+    /// One of the catalog's notes.
+    Note(String),
+    /// What one planner holds in its memory.
+    Process,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -85,6 +85,14 @@ pub enum Request {
     Endpoints,
     /// Fails if the caller may not do this, before its rows are sent.
     CheckLoad(Load),
+    Models,
+    Model(String),
+    /// The file is in base64.
+    ImportModel {
+        name: String,
+        file: String,
+        columns: Option<Vec<String>>,
+    },
     Job(String),
     CancelJob(String),
     Table(Vec<Name>, Action),
@@ -163,7 +171,7 @@ pub enum Language {
     Sql,
     Comprehension,
     Mql,
-    /// The JSON of a select, load, pivot, refresh or results call.
+    /// The JSON of a select, load, pivot, refresh, results or predict call.
     #[serde(rename = "table-call")]
     TableCall,
 }

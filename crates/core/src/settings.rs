@@ -131,6 +131,7 @@ pub struct Cluster {
     pub planner: Option<String>,
     pub workers: Option<String>,
     pub storage: Option<String>,
+    pub ml: Option<String>,
     pub secret: Option<Secret>,
 }
 

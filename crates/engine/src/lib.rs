@@ -7,10 +7,12 @@ mod memory;
 mod pacing;
 mod parquet;
 mod parse;
+mod predict;
 pub mod rules;
 mod s3;
 mod scope;
 mod shorthand;
+mod storage_root;
 mod streamed;
 
 use std::sync::Arc;
@@ -34,9 +36,11 @@ pub use crate::hive::{Folder, Partitions, partition_folder};
 pub use crate::lossless::{cast_losslessly, conform};
 pub use crate::parquet::ParquetTable;
 use crate::parse::parse_trusted;
-pub use crate::parse::{parse, span_of};
+pub use crate::parse::{parse, parse_with, settle, span_of};
+pub use crate::predict::Predict;
 pub use crate::s3::{S3Options, open_s3};
 pub use crate::scope::{Scope, table_references};
+pub use crate::storage_root::StorageRoot;
 pub use crate::streamed::sort_on_disk;
 
 /// Holds the process's memory budget and file caches.

@@ -21,7 +21,8 @@ pub fn span_of(span: tokenizer::Span) -> Option<Span> {
     Span::new(span.start.line, span.start.column)
 }
 
-pub fn parse(text: &str) -> Result<Statement> {
+/// A tree that `read` returns still needs [`settle`].
+pub fn parse_with<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
     let dialect = GenericDialect {};
     let tokens =
         Tokenizer::new(&dialect, text.trim_start_matches('\u{feff}')).tokenize_with_location().map_err(
@@ -33,8 +34,12 @@ pub fn parse(text: &str) -> Result<Statement> {
 
     let mut parser = Parser::new(&dialect)
         .with_recursion_limit(MAX_PARSER_DEPTH)
-        .with_tokens_with_locations(shorthand::complete(tokens));
-    let mut statements = parser.parse_statements().map_err(|error| parser_error(error).at(end))?;
+        .with_tokens_with_locations(shorthand::complete(crate::predict::as_table_function(tokens)));
+    read(&mut parser).map_err(|error| parser_error(error).at(end))
+}
+
+pub fn parse(text: &str) -> Result<Statement> {
+    let mut statements = parse_with(text, |parser| parser.parse_statements())?;
     let mut statement =
         statements.pop().ok_or_else(|| Code::SyntaxError.error("the query is empty").at(Span::new(1, 1)))?;
     if !statements.is_empty() {
@@ -42,12 +47,17 @@ pub fn parse(text: &str) -> Result<Statement> {
             .error("the text holds several statements")
             .with_hint("send one at a time"));
     }
-    if Visit::visit(&statement, &mut Depth(0)).is_break() {
+    settle(&mut statement).map(|()| statement)
+}
+
+/// Checks a tree's depth, and spells out its short forms.
+pub fn settle(tree: &mut (impl Visit + ast::VisitMut)) -> Result<()> {
+    if Visit::visit(tree, &mut Depth(0)).is_break() {
         let error = too_complex(format!("chains more than {MAX_TREE_DEPTH} operations"));
         return Err(error.with_hint("write a long chain of OR as IN (...)"));
     }
-    let _ = ast::VisitMut::visit(&mut statement, &mut Shorthand);
-    Ok(statement)
+    let _ = ast::VisitMut::visit(tree, &mut Shorthand);
+    Ok(())
 }
 
 /// A fragment is no deeper than the query that it came from, but its exact casts make it longer.

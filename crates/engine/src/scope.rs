@@ -29,11 +29,20 @@ pub struct Scope<'a> {
     /// A failed look-up is kept until the name is used, because the name may be that of a CTE.
     pub tables: HashMap<TableReference, Result<Arc<dyn TableProvider>>>,
     pub relation_planners: Vec<Arc<dyn RelationPlanner>>,
+    /// Users' own.
+    pub functions: HashMap<String, Arc<ScalarUDF>>,
+    pub aggregates: HashMap<String, Arc<AggregateUDF>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(state: &'a SessionState) -> Self {
-        Self { state, tables: HashMap::new(), relation_planners: Vec::new() }
+        Self {
+            state,
+            tables: HashMap::new(),
+            relation_planners: Vec::new(),
+            functions: HashMap::new(),
+            aggregates: HashMap::new(),
+        }
     }
 
     pub fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
@@ -131,7 +140,7 @@ impl ContextProvider for Scope<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).or(self.functions.get(name)).cloned()
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -139,7 +148,7 @@ impl ContextProvider for Scope<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        self.state.aggregate_functions().get(name).cloned()
+        self.state.aggregate_functions().get(name).or(self.aggregates.get(name)).cloned()
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {

@@ -2,6 +2,7 @@
 
 mod client;
 mod connectors;
+mod ml;
 mod planner;
 mod server;
 mod storage;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use crate::client::Peer;
 pub use crate::connectors::{ConnectorsClient, ConnectorsServer};
+pub use crate::ml::{MlClient, MlServer};
 pub use crate::planner::{PlannerClient, PlannerServer};
 pub use crate::server::{Service, flight_server, serve};
 pub use crate::storage::{StorageClient, StorageServer};

@@ -86,8 +86,10 @@ pub(crate) fn load(project: &Path) -> Result<Vec<(String, Result<Config>)>> {
     };
     // A file that was written for xdb-query names its warehouse, whose place the built-in connection takes.
     entries.shift_remove(HOME_ALIAS);
-    let reserved =
-        |name: &&String| [HOME_CONNECTION, HOME_ALIAS, INFORMATION_SCHEMA].contains(&&*name.to_lowercase());
+    let reserved = |name: &&String| {
+        [HOME_CONNECTION, HOME_ALIAS, INFORMATION_SCHEMA, weir_core::connectors::FILE_TABLES]
+            .contains(&&*name.to_lowercase())
+    };
     if let Some(name) = entries.keys().find(reserved) {
         return Err(invalid(format!("{CONNECTIONS_FILE}: the name {name} is built in")));
     }

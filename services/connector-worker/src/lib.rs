@@ -17,7 +17,9 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use weir_core::connectors::{Connection, Connectors, Fragment, Output, SourceState, Table, TableKind};
+use weir_core::connectors::{
+    Connection, Connectors, FILE_TABLES, Fragment, Output, SourceState, Table, TableKind,
+};
 use weir_core::names::{Name, TableName, number_repeats};
 use weir_core::settings::Settings;
 use weir_core::{Code, Error, Result, Rows, stable_hash, types};
@@ -47,6 +49,7 @@ pub struct Worker {
     /// A connection that is set up wrongly fails only the queries that read it.
     sources: BTreeMap<String, Source>,
     traits: BTreeMap<String, Traits>,
+    located: Arc<files::Located>,
 }
 
 /// What is kept of a connection's settings.
@@ -68,10 +71,17 @@ impl Worker {
                 (config, config.fingerprint(&settings.project));
             (config.name.clone(), Traits { writable: *writable, cache_ttl: *cache_ttl, fingerprint })
         });
-        Ok(Self { traits: traits.collect(), sources: configs.into_iter().map(open).collect() })
+        Ok(Self {
+            located: files::Located::new(configs.iter().flat_map(|(_, config)| config), &context).into(),
+            traits: traits.collect(),
+            sources: configs.into_iter().map(open).collect(),
+        })
     }
 
     fn connector(&self, name: &str) -> Result<Arc<dyn Connector>> {
+        if name == FILE_TABLES {
+            return Ok(self.located.clone());
+        }
         let unknown = || Code::UnknownConnection.error(format!("unknown connection {name}"));
         let (_, connector) = self.sources.get(name).ok_or_else(unknown)?;
         connector
@@ -81,8 +91,8 @@ impl Worker {
 }
 
 fn in_connection(name: &str) -> impl Fn(Error) -> Error + use<> {
-    let place = format!("connection {name}");
-    move |error| error.within(&place)
+    let place = (name != FILE_TABLES).then(|| format!("connection {name}"));
+    move |error| place.iter().fold(error, Error::within)
 }
 
 #[async_trait]
@@ -161,7 +171,11 @@ impl Connectors for Worker {
     }
 
     async fn state(&self, connection: &str, table: &str) -> Result<SourceState> {
-        let Some(traits) = self.traits.get(connection) else { return Ok(SourceState::default()) };
+        let of_files = Traits { writable: false, cache_ttl: Duration::ZERO, fingerprint: 0 };
+        let Some(traits) = self.traits.get(connection).or((connection == FILE_TABLES).then_some(&of_files))
+        else {
+            return Ok(SourceState::default());
+        };
         let state = self.connector(connection)?.state(table).await?;
         Ok(SourceState {
             live: state.is_none().then_some(traits.cache_ttl),

@@ -40,7 +40,7 @@ impl Target {
 }
 
 impl Session {
-    fn own_schema(&self) -> String {
+    pub(crate) fn own_schema(&self) -> String {
         format!("{TEMPORARY}{}{}", self.caller.owner(), self.caller.session)
     }
 
@@ -77,8 +77,11 @@ impl Session {
         })
     }
 
-    async fn schema_of(&self, address: &Address) -> Result<String> {
-        let Some(name) = &address.schema else { return Ok(HOME_SCHEMA.into()) };
+    /// `in_session` is false inside a lasting view, which means the same to everyone.
+    pub(crate) async fn schema_of(&self, address: &Address, in_session: bool) -> Result<String> {
+        let Some(name) = &address.schema else {
+            return Ok(if in_session { self.default_schema().await?.clone() } else { HOME_SCHEMA.into() });
+        };
         self.find_schema(name)
             .await?
             .ok_or_else(|| Code::UnknownSchema.error(format!("unknown schema {name}")))
@@ -86,7 +89,7 @@ impl Session {
 
     /// With `temporary`, a name without a schema first means the caller's temporary table.
     pub(crate) async fn find(&self, address: &Address, temporary: bool) -> Result<Option<Object>> {
-        let (schema, own) = (self.schema_of(address).await?, self.own_schema());
+        let (schema, own) = (self.schema_of(address, temporary).await?, self.own_schema());
         let mut named = self.services.catalog.objects_named(&address.name.text).await?;
         let state =
             stored_state(named.iter().map(|object| (object.name.schema.as_str(), object.commit.as_str())));
@@ -126,9 +129,12 @@ impl Session {
         if is_temporary {
             address.schema = Some(Name::exact(TEMPORARY_SCHEMA));
         }
-        let name = TableName::new(HOME_CONNECTION, self.schema_of(&address).await?, &address.name.text);
+        let name = TableName::new(HOME_CONNECTION, self.schema_of(&address, true).await?, &address.name.text);
         if !name.schema.starts_with(TEMPORARY) {
             self.require_write(&Subject::new_stored(&name))?;
+        }
+        if address.schema.is_none() && name.schema != HOME_SCHEMA {
+            address.schema = Some(Name::exact(&name.schema));
         }
         let lock = if self.purpose != Purpose::Describe {
             Some(self.services.catalog.lock_table(&name).await?)
@@ -146,8 +152,10 @@ impl Session {
         object: &Object,
         views: &[TableName],
     ) -> Result<Arc<dyn TableProvider>> {
-        if let Content::View(text) = &object.content {
-            return self.expand_view(&object.name, text, views).await;
+        match &object.content {
+            Content::View(text) => return self.expand_view(&object.name, text, views).await,
+            Content::Files(table) => return self.open_files(object, table).await,
+            Content::Table(_) => {}
         }
         let mut stored = self.stored.lock().await;
         let table = match stored.get(&object.id) {

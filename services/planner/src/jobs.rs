@@ -50,7 +50,7 @@ impl Services {
         self.catalog.forget_job(id).await
     }
 
-    /// Removes jobs as they expire, for as long as it is awaited.
+    /// Removes jobs as they expire and frees dropped tables, for as long as it is awaited.
     pub(crate) async fn expire_jobs(self: Arc<Self>) -> Result<()> {
         loop {
             tokio::time::sleep(
@@ -61,7 +61,7 @@ impl Services {
                 for job in self.catalog.expired_jobs((self.clock)()).await? {
                     self.drop_job(&job.id).await?;
                 }
-                Ok::<_, weir_core::Error>(())
+                self.free_persisted().await
             };
             if let Err(error) = sweep.await {
                 tracing::warn!("removing expired jobs failed, and will be tried again: {error}");

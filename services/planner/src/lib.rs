@@ -1,14 +1,19 @@
 //! Turns a query into one logical plan, sends each source the part that it can do exactly, and runs the rest.
 
 mod access;
+mod analyze;
 mod calls;
 mod comprehension;
+mod default_schema;
 mod explain;
+mod file_tables;
+mod functions;
 mod home;
 mod information_schema;
 mod jobs;
 mod listing;
 mod manage;
+mod models;
 mod pivot;
 mod pushdown;
 mod reads;
@@ -20,6 +25,7 @@ mod session;
 mod show;
 mod sql;
 mod statement;
+mod syntax;
 mod tables;
 mod views;
 mod writes;
@@ -30,6 +36,7 @@ use async_trait::async_trait;
 use weir_catalog::Catalog;
 use weir_core::connectors::Connectors;
 use weir_core::footprint::Dependency;
+use weir_core::ml::Ml;
 use weir_core::planner::{
     Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load, Planner, Query, Request,
 };
@@ -57,7 +64,9 @@ struct Services {
     catalog: Arc<Catalog>,
     connectors: Arc<dyn Connectors>,
     storage: Arc<dyn Storage>,
+    ml: Arc<dyn Ml>,
     clock: Clock,
+    persisted: file_tables::Persisted,
     job_turns: tokio::sync::Semaphore,
 }
 
@@ -68,6 +77,7 @@ impl QueryPlanner {
         catalog: Arc<Catalog>,
         connectors: Arc<dyn Connectors>,
         storage: Arc<dyn Storage>,
+        ml: Arc<dyn Ml>,
         clock: Clock,
     ) -> Self {
         let job_turns = tokio::sync::Semaphore::new(settings.jobs.concurrency.get().into());
@@ -77,7 +87,9 @@ impl QueryPlanner {
             catalog,
             connectors,
             storage,
+            ml,
             clock,
+            persisted: file_tables::Persisted::new(),
             job_turns,
         }))
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use weir_catalog::Object;
+use weir_catalog::{Content, Object};
 use weir_core::connectors::{Dialect, TableKind};
 use weir_core::names::Name;
 use weir_core::planner::{Load, Request};
@@ -43,7 +44,18 @@ impl Session {
 
     async fn describe_table(&self, table: &Object) -> Result<Value> {
         self.require_read(table)?;
-        let mut described = self.services.storage.act(&table.name, Action::Describe).await?;
+        let mut described = match &table.content {
+            Content::Files(files) => {
+                // Files that are gone leave it without columns. A query of it gets the reason.
+                let columns = self
+                    .trusted()
+                    .open_files(table, files)
+                    .await
+                    .map_or(json!([]), |rows| weir_core::types::columns_json(&rows.schema()));
+                json!({"name": table.short_name(), "columns": columns, "keys": [], "partition_by": [], "version": table.version, "location": files.location, "persist": files.persist})
+            }
+            _ => self.services.storage.act(&table.name, Action::Describe).await?,
+        };
         if let Some(facts) = described.as_object_mut().filter(|_| self.is_policed(table)) {
             facts.retain(|fact, _| !["rows", "files", "location"].contains(&fact.as_str()));
         }
@@ -59,6 +71,14 @@ impl Session {
             Request::Endpoints => Ok(json!(self.endpoints())),
             Request::CheckLoad(load) => {
                 self.fork(Purpose::Describe).load_target(&load).await.map(|_| Value::Null)
+            }
+            Request::Models => self.report_models().await,
+            Request::Model(name) => self.report_model(&name).await,
+            Request::ImportModel { name, file, columns } => {
+                let file = base64::engine::general_purpose::STANDARD
+                    .decode(file)
+                    .map_err(|error| Code::BadRequest.error(error))?;
+                self.import_model(&name, file.into(), columns).await
             }
             Request::Job(id) => self.job(&id).await,
             Request::CancelJob(id) => self.cancel_job(&id).await,
@@ -93,6 +113,13 @@ impl Session {
                     self.require_admin("register files as a table")?;
                 }
                 let target = self.whole_target(&path, "compact or export it").await?;
+                if let (Action::Refresh, Some(Content::Files(files))) =
+                    (&action, target.object.as_ref().map(|table| table.content.clone()))
+                {
+                    let address = (&target.name).into();
+                    self.commit_files(target, files).await?;
+                    return self.describe_table(&self.existing(&address, false).await?).await;
+                }
                 storage.act(&target.name, action).await.map_err(not_found)
             }
             Request::Attach { name, query, materialize, replace } => {

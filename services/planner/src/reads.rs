@@ -1,14 +1,13 @@
 //! Records what a query reads as it is planned: for the cache, the audit log, and the origins of a table that it writes.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use datafusion::logical_expr::Volatility;
-use datafusion::sql::sqlparser::ast::{Expr, Statement, visit_expressions};
 use parking_lot::Mutex;
+use weir_catalog::{Routine, RoutineKind};
 use weir_core::Result;
 use weir_core::footprint::{Dependency, Footprint};
 use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, TableName};
@@ -103,6 +102,10 @@ pub(crate) fn stored_state<'a>(objects: impl Iterator<Item = (&'a str, &'a str)>
     objects.map(|(schema, commit)| format!("{schema}@{commit} ")).collect()
 }
 
+pub(crate) fn routine_state(routine: Option<&Routine>) -> String {
+    crate::saved::state(routine.map(|(_, details)| details.as_str()))
+}
+
 impl Services {
     pub(crate) async fn state(&self, dependency: &Dependency) -> Result<String> {
         Ok(match dependency {
@@ -114,6 +117,14 @@ impl Services {
                     .map(|(schema, commit)| (schema.as_str(), commit.as_str())),
             ),
             Dependency::Source { connection, table } => self.connectors.state(connection, table).await?.text,
+            Dependency::Function(name) => {
+                routine_state(self.catalog.routine(RoutineKind::Function, name, None).await?.as_ref())
+            }
+            Dependency::Model(name) => {
+                routine_state(self.catalog.routine(RoutineKind::Model, name, None).await?.as_ref())
+            }
+            Dependency::Note(name) => self.catalog.note(name).await?.unwrap_or_default(),
+            Dependency::Process => self.persisted.process.clone(),
             Dependency::Saved(path) => {
                 crate::saved::state(std::fs::read_to_string(self.settings.project.join(path)).ok().as_deref())
             }
@@ -122,20 +133,10 @@ impl Services {
 }
 
 impl Session {
-    /// In the text, because planning already replaces some calls by their values.
-    pub(crate) fn note_volatile_calls(&self, statement: &Statement) {
-        let search = visit_expressions(statement, |expr| {
-            let Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
-            let name =
-                call.name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
-            match name.and_then(|name| self.state.scalar_functions().get(&name)) {
-                Some(function) if function.signature().volatility != Volatility::Immutable => {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
-            }
-        });
-        if search.is_break() {
+    /// By the names in the text, because planning already replaces some calls by their values.
+    pub(crate) fn note_volatile_calls(&self, names: &[String]) {
+        let mut functions = names.iter().filter_map(|name| self.state.scalar_functions().get(name));
+        if functions.any(|function| function.signature().volatility != Volatility::Immutable) {
             self.reads.note_live(Duration::ZERO);
         }
     }

@@ -39,8 +39,17 @@ pub(crate) enum Joins {
     Sorted,
 }
 
+struct CancelOnDrop(Arc<Session>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.evaluators.lock().clear();
+    }
+}
+
 impl Session {
     pub(crate) async fn execute(self: &Arc<Self>, query: &Query) -> Result<Rows> {
+        let evaluators = CancelOnDrop(self.clone());
         let planned = self.in_time(self.plan(query, false)).await?.planned;
         if !matches!(planned, Planned::Query(_) | Planned::Comprehension(_)) {
             self.reads.note_uncacheable();
@@ -61,7 +70,7 @@ impl Session {
         if query.tracking != Tracking::Off {
             self.reads.footprint().attach(&mut rows);
         }
-        Ok(rows)
+        Ok(rows.holding(evaluators))
     }
 
     /// Settles the types. The result has the columns that the caller gets, whatever is done to the plan later.
@@ -132,7 +141,13 @@ impl Session {
 
     pub(crate) fn rows_of(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
         remote::fragments(&plan).into_iter().for_each(FragmentExec::start_if_native);
-        Ok(execute_stream(plan, self.task_context())?.into())
+        let rows = Rows::from(execute_stream(plan, self.task_context())?);
+        // In a task of its own, a user's function that is in a long loop can't keep the reader from giving up.
+        Ok(if self.evaluators.lock().is_empty() {
+            rows
+        } else {
+            Rows::new(rows.schema, weir_core::runtime::offload(rows.batches))
+        })
     }
 }
 

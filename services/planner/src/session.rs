@@ -15,6 +15,7 @@ use weir_core::planner::{Caller, Query};
 use weir_core::{Code, Error, Result, Rows};
 
 use crate::Services;
+use crate::comprehension::Running;
 use crate::reads::Reads;
 
 const MAX_EXPANSIONS: usize = 10_000;
@@ -42,12 +43,20 @@ pub(crate) struct Session {
     pub(crate) stored: tokio::sync::Mutex<HashMap<String, Table>>,
     /// Set by a join hint: the joins run here, with their sides as they stand in the plan.
     pub(crate) joins_as_written: AtomicBool,
+    /// Those of users' functions. Dropping one cancels it.
+    pub(crate) evaluators: Arc<Mutex<Vec<Running>>>,
+    pub(crate) chosen_schema: tokio::sync::OnceCell<String>,
     expansions: AtomicUsize,
     limit: Duration,
     /// Counts only while the client waits for us, so that one that reads slowly is not cut off.
     time_left: Mutex<Duration>,
     /// The connections that have a request open, for the error to name.
     waiting_for: Mutex<Vec<String>>,
+}
+
+/// Weir itself. No header can name its session, so it sees no one's temporary tables or chosen schema.
+pub(crate) fn own_caller() -> Caller {
+    Caller { session: "·".into(), identity: None }
 }
 
 impl std::fmt::Debug for Session {
@@ -89,6 +98,8 @@ impl Session {
             reads,
             stored: Default::default(),
             joins_as_written: false.into(),
+            evaluators: Arc::default(),
+            chosen_schema: Default::default(),
             expansions: 0.into(),
             limit,
             time_left: Mutex::new(limit),
@@ -99,18 +110,18 @@ impl Session {
     /// Another session for the same caller, which sees the tables as they are now.
     pub(crate) fn fork(&self, purpose: Purpose) -> Arc<Self> {
         let fork = Self::start(self.services.clone(), self.caller.clone(), purpose, None, self.reads.inner());
-        Arc::new(Self { is_endpoint: self.is_endpoint, ..fork })
+        Arc::new(Self { is_endpoint: self.is_endpoint, evaluators: self.evaluators.clone(), ..fork })
     }
 
     /// For what Weir reads in order to serve the caller, and does not show.
     pub(crate) fn trusted(&self) -> Arc<Self> {
-        Arc::new(Self::start(
-            self.services.clone(),
-            Caller::default(),
-            Purpose::Describe,
-            None,
-            self.reads.inner(),
-        ))
+        let trusted =
+            Self::start(self.services.clone(), own_caller(), Purpose::Describe, None, self.reads.inner());
+        Arc::new(Self {
+            evaluators: self.evaluators.clone(),
+            chosen_schema: weir_core::names::HOME_SCHEMA.to_owned().into(),
+            ..trusted
+        })
     }
 
     pub(crate) fn task_context(&self) -> Arc<TaskContext> {

@@ -49,7 +49,7 @@ impl Session {
                 matching(rows(connections)?, "catalog_name", filter(options))?
             }
             Statement::ShowFunctions { filter } => {
-                matching(rows(self.functions()?)?, "function_name", filter.as_ref())?
+                matching(rows(self.functions().await?)?, "function_name", filter.as_ref())?
             }
             Statement::ShowCreate { obj_type: ShowCreateObject::View, obj_name } => {
                 let view = self.existing(&self.home_address(&name_parts(obj_name)).await?, true).await?;
@@ -86,8 +86,9 @@ impl Session {
         Ok(listing)
     }
 
-    fn functions(&self) -> Result<RecordBatch> {
-        let mut all: Vec<(&String, &str)> = Vec::new();
+    async fn functions(&self) -> Result<RecordBatch> {
+        let own = self.user_functions().await?;
+        let mut all: Vec<(&String, &str)> = own.iter().map(|(name, kind)| (name, *kind)).collect();
         all.extend(self.state.scalar_functions().keys().map(|name| (name, "scalar")));
         all.extend(self.state.higher_order_functions().keys().map(|name| (name, "scalar")));
         all.extend(self.state.aggregate_functions().keys().map(|name| (name, "aggregate")));

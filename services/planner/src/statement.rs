@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectType, Statement as Sql};
+use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectName, ObjectType, Statement as Sql};
+use weir_catalog::RoutineKind;
 use weir_core::planner::{Language, Query};
 use weir_core::{Code, Error, Result, Rows};
 
 use crate::comprehension::Lowered;
 use crate::session::Session;
 use crate::sql::Parameters;
+use crate::syntax::Extension;
 use crate::writes::Command;
 use crate::{show, tables};
 
@@ -57,6 +59,9 @@ impl Session {
         text: &str,
         parameters: &mut Parameters<'_>,
     ) -> Result<Planned> {
+        if let Some(extension) = Extension::parse(text)? {
+            return Box::pin(self.plan_extension(extension, text, parameters)).await;
+        }
         Ok(match weir_engine::parse(text)? {
             Sql::Query(query) => Planned::Query(self.plan_query(query, parameters, &[]).await?),
             Sql::Explain { describe_alias, analyze, statement, .. } => {
@@ -76,6 +81,59 @@ impl Session {
                 None => Planned::Command(Box::pin(self.command(other, text, parameters)).await?),
             },
         })
+    }
+
+    async fn plan_extension(
+        self: &Arc<Self>,
+        extension: Extension,
+        text: &str,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<Planned> {
+        let dotted = |name: &ObjectName| {
+            tables::name_parts(name).into_iter().map(|part| part.text).collect::<Vec<_>>().join(".")
+        };
+        if !matches!(extension, Extension::Analyze(..) | Extension::ShowModels | Extension::DescribeModel(_))
+        {
+            self.require_no_endpoint()?;
+        }
+        self.reads.note_uncacheable();
+        Ok(Planned::Command(match extension {
+            Extension::Analyze(table, columns) => {
+                return self.analyze_table(&table, &columns, parameters).await.map(Planned::Query);
+            }
+            Extension::ShowModels => return self.show_models().await.map(Planned::Query),
+            Extension::DescribeModel(name) => {
+                return self.describe_model(&dotted(&name)).await.map(Planned::Query);
+            }
+            Extension::CreateModel { name, if_taken, is_experiment, options, query } => {
+                return self
+                    .create_model((&dotted(&name), if_taken), is_experiment, options, query, parameters)
+                    .await;
+            }
+            Extension::ExportModel(name, options) => self.export_model(&dotted(&name), options).await?,
+            Extension::CreateFunction(function, if_taken) => {
+                self.create_function(function, if_taken, text).await?
+            }
+            Extension::CreateFileTable { name, if_taken, options } => {
+                self.create_file_table(&name, if_taken, options).await?
+            }
+            Extension::Use(schema) => self.use_schema(&schema).await?,
+            Extension::Drop { kind, name, if_exists } => {
+                let (session, name) = (self.clone(), dotted(&name));
+                Command::silent((), async move {
+                    let existed = if kind == RoutineKind::Model {
+                        session.drop_model(&name).await?
+                    } else {
+                        session.drop_function(&name).await?
+                    };
+                    if existed || if_exists {
+                        Ok(())
+                    } else {
+                        Err(Code::NotFound.error(format!("unknown {} {name}", kind.name())))
+                    }
+                })
+            }
+        }))
     }
 
     async fn command(

@@ -69,6 +69,19 @@ impl Session {
             }
             _ => {}
         }
+        if !create.temporary && self.default_schema().await? != weir_core::names::HOME_SCHEMA {
+            for (_, name) in
+                weir_engine::table_references(&create.query).into_iter().filter(|(_, name)| name.0.len() == 1)
+            {
+                if let Some(table) =
+                    self.find(&self.address(&crate::tables::name_parts(&name)).await?, true).await?
+                {
+                    let error = Code::InvalidQuery
+                        .error(format!("in a view, {name} would mean a table of root, whatever USE says"));
+                    return Err(error.with_hint(format!("write {}", table.short_name())));
+                }
+            }
+        }
         self.analyze(self.plan_view(create, std::slice::from_ref(&target.name)).await?)?;
         let new = Object::new(target.name.clone(), Content::View(text.trim().into()), target.expires());
         let commit = Commit { old: target.object.clone(), new: Some(new), ..Commit::default() };

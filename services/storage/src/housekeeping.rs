@@ -138,7 +138,7 @@ impl Warehouse {
             let Some(object) = self.catalog.object(&object.name).await? else { return Ok(()) };
             match (&object.content, object.expires.is_some_and(|expires| expires <= now())) {
                 _ if !self.needs_tending(&object, small_files).await? => Ok(()),
-                (Content::View(_), _) => {
+                (Content::View(_) | Content::Files(_), _) => {
                     self.catalog.commit(Commit { old: Some(object), ..Commit::default() }).await.map(drop)
                 }
                 (Content::Table(_), true) => self.drop_table(&object).await,

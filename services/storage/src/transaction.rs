@@ -69,7 +69,7 @@ impl Transaction {
     /// Starts from no rows.
     pub(crate) async fn anew(warehouse: &Arc<Warehouse>, old: Option<Object>, new: Object) -> Result<Self> {
         let mut old_paths = HashSet::new();
-        if let Some(old) = &old {
+        if let Some(old) = old.as_ref().filter(|old| old.definition().is_ok()) {
             old_paths.extend(
                 warehouse
                     .snapshot(&old.snapshot(false))

@@ -18,9 +18,9 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 use weir_catalog::Catalog;
-use weir_core::settings::{STATE_FOLDER, Settings};
+use weir_core::settings::Settings;
 use weir_core::{Code, Error, Result, runtime};
-use weir_engine::{Engine, S3Options, open_s3};
+use weir_engine::{Engine, StorageRoot};
 
 use crate::housekeeping::Pins;
 use crate::snapshots::Snapshots;
@@ -60,23 +60,8 @@ impl Warehouse {
             Ok::<_, Error>(Store { url: engine.register_store(objects.clone())?, objects })
         };
         let disk = store(Arc::new(LocalFileSystem::new()))?;
-        let local = |folder: &str| {
-            let folder = settings.project.join(folder);
-            Path::from_absolute_path(folder.canonicalize().unwrap_or(folder))
-                .map_err(|error| Code::InvalidSettings.error(error))
-        };
-        let (files, root, bucket) =
-            match settings.storage.url.as_deref().map(|url| url.split_once("://").unwrap_or_default()) {
-                None => (disk.clone(), local(STATE_FOLDER)?, None),
-                Some(("file", folder)) => (disk.clone(), local(folder)?, None),
-                Some(("s3", location)) => {
-                    let (objects, prefix) = open_s3(location, &S3Options::default())?;
-                    (store(objects)?, prefix, location.split('/').next().map(String::from))
-                }
-                Some(_) => {
-                    return Err(Code::InvalidSettings.error("storage.url must start with file:// or s3://"));
-                }
-            };
+        let StorageRoot { store: objects, root, bucket } = StorageRoot::open(settings)?;
+        let files = if bucket.is_some() { store(objects)? } else { disk.clone() };
         let retention = settings.storage.retention.max(Duration::from_secs(1));
         Ok(Self {
             pins: Pins::new(catalog.clone(), retention),

@@ -53,8 +53,8 @@ impl Warehouse {
     ) -> Result<(Transaction, (u64, u64))> {
         check_name(&write.table.name)?;
         let folder = match &old {
-            Some(old) => old.definition()?.folder.clone(),
-            None => self.free_folder(&write.table).await?,
+            Some(old) if !matches!(old.content, Content::Files(_)) => old.definition()?.folder.clone(),
+            _ => self.free_folder(&write.table).await?,
         };
         let definition = new_definition(&rows.schema, &write.layout, folder)?;
         let new = match &old {

@@ -30,10 +30,11 @@ impl Weir {
         let worker = Arc::new(weir_connector_worker::Worker::new(&settings, engine.clone()).unwrap());
         let storage =
             Arc::new(weir_storage::ParquetStorage::new(&settings, engine.clone(), catalog.clone()).unwrap());
+        let ml = Arc::new(weir_ml::Models::new(&settings, engine.clone()).unwrap());
         let now = seconds.clone();
         let clock = Arc::new(move || now.load(Ordering::SeqCst) * 1000);
         Self {
-            planner: Arc::new(QueryPlanner::new(&settings, engine, catalog, worker, storage, clock)),
+            planner: Arc::new(QueryPlanner::new(&settings, engine, catalog, worker, storage, ml, clock)),
             seconds: seconds.clone(),
         }
     }

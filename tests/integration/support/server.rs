@@ -72,6 +72,7 @@ impl Server {
             Shape::Split => &[
                 ("connector-worker", "WORKERS"),
                 ("storage", "STORAGE"),
+                ("ml", "ML"),
                 ("planner", "PLANNER"),
                 ("gateway", ""),
             ],

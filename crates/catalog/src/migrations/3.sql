@@ -7,3 +7,10 @@ CREATE TABLE weir_jobs (
     details TEXT NOT NULL
 );
 CREATE INDEX weir_jobs_by_owner ON weir_jobs (owner);
+CREATE TABLE weir_routines (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    details TEXT NOT NULL,
+    PRIMARY KEY (kind, name, version)
+);

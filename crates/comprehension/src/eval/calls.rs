@@ -120,6 +120,14 @@ impl Evaluator {
         let result = match function {
             Value::Function(Function::Builtin(builtin)) => builtin.call(self, args, keywords),
             Value::Function(Function::Closure(closure)) => self.enter(closure, args, keywords),
+            Value::Function(Function::External(function))
+                if args.len() == function.parameters().len() && keywords.is_empty() =>
+            {
+                self.meter.step(64).and_then(|()| function.call(args))
+            }
+            Value::Function(Function::External(function)) => {
+                Err(raise!(Type, "{} takes ({})", function.name(), function.parameters().join(", ")))
+            }
             other => Err(raise!(Type, "{} can't be called", other.described())),
         };
         self.calls -= 1;

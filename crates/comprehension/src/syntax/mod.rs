@@ -21,6 +21,8 @@ pub struct Program {
     pub names: Vec<Str>,
     /// In the order of the text.
     pub inputs: Vec<Input>,
+    /// The slots of the variables that were given to [`parse_with`].
+    pub variables: Vec<Slot>,
 }
 
 impl Program {
@@ -32,18 +34,29 @@ impl Program {
     }
 }
 
-/// A name that is no variable, parameter or function, and so should be a table.
+/// A name that is no variable, parameter or function, and so should be a table or a function of the host's.
 #[derive(Debug, Clone)]
 pub struct Input {
     pub slot: Slot,
     /// Each part, and whether it was in quotes, as in `lake["sales 2026"]`.
     pub path: Vec<(Str, bool)>,
     pub offset: usize,
+    pub is_called: bool,
     /// What else was in scope there.
     pub neighbours: Vec<Str>,
 }
 
 pub fn parse(text: &str, parameters: &[(Str, Value)]) -> Result<Program> {
+    parse_with(text, parameters, &[])
+}
+
+/// `variables` are in scope everywhere, and have no values yet.
+pub fn parse_with(text: &str, parameters: &[(Str, Value)], variables: &[Str]) -> Result<Program> {
     let (body, names) = parser::Parser::parse(text)?;
-    resolve::resolve(body, names, parameters)
+    resolve::resolve(body, names, parameters, variables)
+}
+
+/// `predict('m', row)` calls the function `predict('m')`.
+pub fn model_of(function: &str) -> Option<&str> {
+    function.strip_prefix("predict('")?.strip_suffix("')")
 }

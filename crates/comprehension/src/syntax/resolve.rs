@@ -30,14 +30,21 @@ enum Place {
     Source,
 }
 
-pub(super) fn resolve(mut body: Expr, names: Vec<Str>, parameters: &[(Str, Value)]) -> Result<Program> {
+pub(super) fn resolve(
+    mut body: Expr,
+    mut names: Vec<Str>,
+    parameters: &[(Str, Value)],
+    given: &[Str],
+) -> Result<Program> {
     if names.len() > MAX_VARIABLES {
         return Err(raise!(TooComplex, "the query has more than {MAX_VARIABLES} variables"));
     }
+    let variables: Vec<_> = (names.len()..).take(given.len()).collect();
+    names.extend_from_slice(given);
     let mut resolver = Resolver {
         parameters: parameters.iter().map(|(name, value)| (name.as_str(), value)).collect(),
         names,
-        scope: Vec::new(),
+        scope: variables.clone(),
         inputs: Vec::new(),
         clock: 0,
         last_read: HashMap::new(),
@@ -45,7 +52,7 @@ pub(super) fn resolve(mut body: Expr, names: Vec<Str>, parameters: &[(Str, Value
     };
     resolver.expression(&mut body, Place::Value)?;
     resolver.inputs.sort_by_key(|input| input.offset);
-    Ok(Program { body, names: resolver.names, inputs: resolver.inputs })
+    Ok(Program { body, names: resolver.names, inputs: resolver.inputs, variables })
 }
 
 /// The parts of `a.b["c"]`, and where it starts.
@@ -59,6 +66,43 @@ fn path_of(expr: &Expr) -> Option<(Vec<(Str, bool)>, usize)> {
     let (mut path, offset) = path_of(parent)?;
     path.push(part);
     Some((path, offset))
+}
+
+/// Gives a function of the host's its arguments by position.
+fn arrange(call: &mut Expr) -> Result<()> {
+    let (Op::Call(keywords), Some(function), given, false) =
+        (&call.op, call.args[0].as_external(), &call.args[1..], call.spreads())
+    else {
+        return Ok(());
+    };
+    let (names, positional) = (function.parameters(), given.len() - keywords.len());
+    let argument = |(index, name): (usize, &Str)| match given {
+        [row]
+            if function.takes_row()
+                && keywords.is_empty()
+                && (names.len() > 1 || matches!(row.op, Op::Dict)) =>
+        {
+            Some(Expr::new(
+                Op::Index,
+                vec![row.clone(), Expr::constant(Value::Str(name.clone()), row.offset)],
+                row.offset,
+            ))
+        }
+        _ if given.len() != names.len() => None,
+        _ if index < positional => Some(given[index].clone()),
+        _ => Some(given[positional + keywords.iter().position(|keyword| keyword == name)?].clone()),
+    };
+    let arguments = names
+        .iter()
+        .enumerate()
+        .map(argument)
+        .collect::<Option<Vec<_>>>()
+        .filter(|_| !names.is_empty() || given.is_empty());
+    let arguments =
+        arguments.ok_or_else(|| raise!(Type, "{} takes ({})", function.name(), names.join(", ")))?;
+    call.args.splice(1.., arguments);
+    call.op = Op::Call(Vec::new());
+    Ok(())
 }
 
 impl Resolver<'_> {
@@ -119,25 +163,40 @@ impl Resolver<'_> {
             if path.len() > 1 && !library::is_module(&path[0].0) {
                 return Ok(None);
             }
-            let error = raise!(Name, "the function {dotted} is not defined");
-            return Err(error.suggest(&dotted, library::names().chain(visible())));
+            if path.len() > 1 {
+                return Err(
+                    raise!(Name, "the function {dotted} is not defined").suggest(&dotted, library::names())
+                );
+            }
         }
-        if let Some(input) = self.inputs.iter().find(|input| input.path == path) {
+        let is_called = place == Place::Callee;
+        if let Some(input) =
+            self.inputs.iter().find(|input| input.path == path && input.is_called == is_called)
+        {
             return Ok(Some(Op::Variable(input.slot)));
         }
         if self.inputs.len() == MAX_TABLES {
             return Err(raise!(TooComplex, "the query names more than {MAX_TABLES} tables"));
         }
-        let (slot, neighbours) = (self.names.len(), visible().take(200).collect());
-        self.inputs.push(Input { slot, path, offset, neighbours });
+        let (slot, neighbours) =
+            (self.names.len(), visible().take(200).chain(library::names().filter(|_| is_called)).collect());
+        self.inputs.push(Input { slot, path, offset, is_called, neighbours });
         self.names.push(dotted.into());
         Ok(Some(Op::Variable(slot)))
     }
 
     fn call(&mut self, call: &mut Expr) -> Result<()> {
+        if let [Expr { op: Op::Name(name), .. }, model, ..] = &mut call.args[..]
+            && let (true, Some(model)) =
+                (*name == "predict" && self.variable(name).is_none(), model.as_text())
+        {
+            *name = ecow::eco_format!("predict('{model}')");
+            call.args.remove(1);
+        }
         for (index, arg) in call.args.iter_mut().enumerate() {
             self.expression(arg, if index == 0 { Place::Callee } else { Place::Value })?;
         }
+        arrange(call).map_err(|error| error.at(call.offset))?;
         if let (Op::Call(keywords), Expr { op: Op::Attribute(name), args, .. }) =
             (&mut call.op, &mut call.args[0])
         {

@@ -244,6 +244,14 @@ impl Expr {
         if let Op::Variable(slot) = self.op { Some(slot) } else { None }
     }
 
+    pub fn as_external(&self) -> Option<&dyn crate::value::External> {
+        if let Op::Constant(Value::Function(Function::External(function))) = &self.op {
+            Some(function.as_ref())
+        } else {
+            None
+        }
+    }
+
     pub fn as_builtin(&self) -> Option<&'static Builtin> {
         if let Op::Constant(Value::Function(Function::Builtin(builtin))) = self.op {
             Some(builtin)

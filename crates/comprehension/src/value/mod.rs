@@ -71,6 +71,22 @@ pub enum Value {
 pub enum Function {
     Builtin(&'static Builtin),
     Closure(Arc<Measured<Closure>>),
+    External(Arc<dyn External>),
+}
+
+/// A function that the host provides.
+pub trait External: std::any::Any + std::fmt::Debug + Send + Sync {
+    fn name(&self) -> &str;
+
+    fn parameters(&self) -> &[Str];
+
+    /// Whether one argument may be a row or a dict that has all of the parameters.
+    fn takes_row(&self) -> bool;
+
+    fn result(&self) -> crate::Type;
+
+    /// With an argument for each parameter.
+    fn call(&self, args: &[Value]) -> crate::Result<Value>;
 }
 
 /// A container that knows its whole size. A part that it holds twice counts twice, so the size also bounds the work

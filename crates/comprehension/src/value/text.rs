@@ -87,6 +87,7 @@ impl Display for Repr<'_> {
             Value::Range(range) => write!(f, "range({}, {}, {})", range.start, range.stop, range.step),
             Value::Element(element) => write!(f, "<Element '{}'>", element.tag),
             Value::Function(Function::Builtin(builtin)) => write!(f, "<class '{}'>", builtin.name),
+            Value::Function(Function::External(function)) => f.write_str(function.name()),
             Value::Function(Function::Closure(_)) => f.write_str("<lambda>"),
         }
     }

@@ -25,8 +25,8 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub(super) fn add(&mut self, file: impl BufRead) -> Result<usize> {
-        let mut sheet = Sheet::open(file)?;
+    pub(super) fn add(&mut self, file: impl BufRead, options: Options) -> Result<usize> {
+        let mut sheet = Sheet::open(file, options)?;
         self.semicolons |= sheet.separator == b';';
         let known: HashMap<_, _> = self.columns.iter().map(|(name, _)| name.clone()).zip(0..).collect();
         let mut position = |name: &String| {
@@ -94,12 +94,11 @@ struct Column<'a> {
 }
 
 pub(super) fn read(
-    file: impl BufRead,
+    mut sheet: Sheet<impl BufRead>,
     schema: &SchemaRef,
     spellings: &Spellings,
     mut emit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut sheet = Sheet::open(file)?;
     let indices: HashMap<_, _> = sheet.names.iter().zip(0..).collect();
     let mut columns: Vec<_> = (schema.fields().iter())
         .map(|field| Column {

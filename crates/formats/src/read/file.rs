@@ -62,7 +62,7 @@ pub async fn read_file(
             });
             return Ok((Rows { schema, batches }, count));
         };
-        let count = survey.add(kind.text(file.try_clone().map_err(unreadable)?)?)?;
+        let count = survey.add(kind.text(file.try_clone().map_err(unreadable)?)?, options)?;
         let reader = survey.finish(options, &known)?;
         let schema = reader.schema.clone();
         file.rewind().map_err(unreadable)?;

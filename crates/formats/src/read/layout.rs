@@ -6,7 +6,7 @@ use weir_core::Result;
 use weir_core::names::number_repeats;
 
 use super::records::{Record, Records, malformed};
-use super::{skip_byte_order_mark, unreadable};
+use super::{Options, skip_byte_order_mark, unreadable};
 
 const SAMPLE_BYTES: u64 = 256 << 10;
 const SAMPLE_ROWS: usize = 200;
@@ -21,16 +21,37 @@ pub(super) struct Sheet<R> {
 }
 
 impl<R: BufRead> Sheet<R> {
-    pub(super) fn open(mut file: R) -> Result<Self> {
+    pub(super) fn open(mut file: R, options: Options) -> Result<Self> {
         skip_byte_order_mark(&mut file)?;
         let mut sample = Vec::new();
         file.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(unreadable)?;
-        let fits = SEPARATORS.into_iter().filter_map(|separator| Some((fit(&sample, separator)?, separator)));
+        let given = options.separator.map(|separator| u8::try_from(separator).ok().filter(u8::is_ascii));
+        let given = given
+            .map(|byte| {
+                byte.ok_or_else(|| {
+                    weir_core::Code::InvalidQuery.error("the separator must be an ASCII character")
+                })
+            })
+            .transpose()?;
+        let fits = given
+            .as_ref()
+            .map_or(&SEPARATORS[..], std::slice::from_ref)
+            .iter()
+            .copied()
+            .filter_map(|separator| Some((fit(&sample, separator)?, separator)));
         // With one column, no character separates.
         let best = fits.max_by_key(|(fit, _)| (fit.regular_rows, fit.title_rows == 0));
         let (title_rows, width, separator) =
             best.map_or((0, 1, 0), |(fit, separator)| (fit.title_rows, fit.width, separator));
 
+        if options.header == Some(false) {
+            let names = (1..=width).map(|position| format!("column{position}")).collect();
+            return Ok(Self {
+                records: Records::new(Cursor::new(sample).chain(file), separator),
+                separator,
+                names,
+            });
+        }
         let mut records = Records::new(Cursor::new(sample).chain(file), separator);
         let (mut names, mut skipped) = (Vec::new(), 0);
         while let Some(record) = records.next()? {

@@ -18,6 +18,7 @@ use weir_core::Result;
 pub use file::{FileKind, read_file};
 pub use spelling::Guess;
 
+use self::layout::Sheet;
 use crate::Format;
 
 /// Settles what a file leaves ambiguous.
@@ -27,6 +28,9 @@ pub struct Options {
     pub day_first: Option<bool>,
     /// Whether 1,234 is a little more than one.
     pub decimal_comma: Option<bool>,
+    pub separator: Option<char>,
+    /// Without one, the columns are `column1`, `column2` and so on.
+    pub header: Option<bool>,
 }
 
 /// The first pass, over one or more files that make up a table.
@@ -46,9 +50,9 @@ impl Survey {
     }
 
     /// Returns the number of rows in the file.
-    pub fn add(&mut self, file: impl BufRead) -> Result<usize> {
+    pub fn add(&mut self, file: impl BufRead, options: Options) -> Result<usize> {
         match self {
-            Self::Csv(survey) => survey.add(file),
+            Self::Csv(survey) => survey.add(file, options),
             Self::Json(shape) => json::survey(shape, file),
         }
     }
@@ -61,7 +65,7 @@ impl Survey {
             }
             Self::Json(shape) => (Schema::new(shape.fields(known)).into(), None),
         };
-        Ok(Reader { schema, spellings })
+        Ok(Reader { schema, spellings, options })
     }
 }
 
@@ -70,6 +74,7 @@ impl Survey {
 pub struct Reader {
     pub schema: SchemaRef,
     spellings: Option<csv::Spellings>,
+    options: Options,
 }
 
 impl Reader {
@@ -81,7 +86,7 @@ impl Reader {
         emit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         match &self.spellings {
-            Some(spellings) => csv::read(file, columns, spellings, emit),
+            Some(spellings) => csv::read(Sheet::open(file, self.options)?, columns, spellings, emit),
             None => json::read(file, columns, emit),
         }
     }

@@ -111,14 +111,21 @@ impl Root {
         Ok(names.map(String::from).collect())
     }
 
-    pub(super) async fn table_files(&self, name: &str) -> Result<Option<(Folder, Format)>> {
+    pub(super) async fn table_files(
+        &self,
+        name: &str,
+        takes_patterns: bool,
+    ) -> Result<Option<(Folder, Format)>> {
         let prefix = self.prefix()?;
         let mut entries = self.entries(&prefix).await?;
         let by_full_name = entries.iter().any(|entry| entry.full_name() == name);
-        entries.retain(|e| {
-            name == if by_full_name { e.full_name() } else { e.short_name() } && self.reachable(&prefix, e)
-        });
-        if entries.len() > 1 {
+        let is_pattern = takes_patterns && name.contains('*');
+        let is_meant = |entry: &Entry| match entry {
+            Entry::File(_) if is_pattern => weir_mql::matches_pattern(name, entry.full_name()),
+            _ => name == if by_full_name { entry.full_name() } else { entry.short_name() },
+        };
+        entries.retain(|entry| is_meant(entry) && self.reachable(&prefix, entry));
+        if entries.len() > 1 && !is_pattern {
             let mut names: Vec<_> = entries.iter().map(Entry::full_name).collect();
             names.sort_unstable();
             let error = Code::InvalidQuery.error(format!("{name} could mean {}", names.join(" or ")));
@@ -126,7 +133,12 @@ impl Root {
         }
         let folder = match entries.pop() {
             None => return Ok(None),
-            Some(Entry::File(file)) => Folder::new(prefix, vec![file]),
+            Some(Entry::File(file)) => {
+                let others = entries
+                    .into_iter()
+                    .filter_map(|entry| if let Entry::File(file) = entry { Some(file) } else { None });
+                Folder::new(prefix, others.chain([file]).collect())
+            }
             Some(Entry::Folder(path)) => {
                 let mut files: Vec<_> =
                     self.store.list(Some(&path)).try_collect().await.map_err(unreachable)?;

@@ -1,6 +1,7 @@
 //! A folder or an S3 prefix, in which each data file and each subfolder is a table.
 
 mod listing;
+mod located;
 mod state;
 mod text;
 
@@ -20,6 +21,7 @@ use weir_engine::{Engine, Folder, ParquetTable, open_s3};
 use weir_formats::{Format, read};
 
 use self::listing::{Fence, Place, Root};
+pub(crate) use self::located::Located;
 use self::text::TextTable;
 use crate::config::Config;
 use crate::connector::{Connector, Context, Listed, ONLY_SCHEMA};
@@ -32,6 +34,8 @@ struct Files {
     url: ObjectStoreUrl,
     engine: Arc<Engine>,
     options: read::Options,
+    /// Whether `*` in a name stands for any text. In a connection it does not, or a policy could be passed by.
+    takes_patterns: bool,
     /// Each table with the listing that it was made from. Learning a table's types reads its files.
     opened: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Opened>>>>>,
 }
@@ -52,14 +56,7 @@ fn open(
     store: Arc<dyn ObjectStore>,
     place: Place,
 ) -> Result<Arc<dyn Connector>> {
-    Ok(Arc::new(Files {
-        name: config.name.clone(),
-        url: context.engine.register_store(store.clone())?,
-        root: Root { store, place },
-        engine: context.engine.clone(),
-        options: config.text_files,
-        opened: Mutex::default(),
-    }))
+    Ok(Arc::new(Files::new(&config.name, Root { store, place }, config.text_files, &context.engine)?))
 }
 
 #[async_trait]
@@ -73,7 +70,9 @@ impl Connector for Files {
         if schema.is_some_and(|schema| schema != ONLY_SCHEMA) {
             return Ok(None);
         }
-        let Some((folder, format)) = self.root.table_files(name).await? else { return Ok(None) };
+        let Some((folder, format)) = self.root.table_files(name, self.takes_patterns).await? else {
+            return Ok(None);
+        };
         let slot = self.opened.lock().entry(name.into()).or_default().clone();
         let mut slot = slot.lock().await;
         let provider = match slot.as_ref().filter(|(files, _)| *files == folder.files) {
@@ -98,6 +97,19 @@ impl Connector for Files {
 }
 
 impl Files {
+    fn new(name: &str, root: Root, options: read::Options, engine: &Arc<Engine>) -> Result<Self> {
+        let (url, opened) = (engine.register_store(root.store.clone())?, Mutex::default());
+        Ok(Self {
+            name: name.into(),
+            url,
+            root,
+            engine: engine.clone(),
+            options,
+            takes_patterns: false,
+            opened,
+        })
+    }
+
     async fn open_table(&self, folder: Folder, format: Format) -> Result<Arc<dyn TableProvider>> {
         let store = self.root.store.clone();
         Ok(match format {

@@ -18,7 +18,9 @@ const MAX_DEPTH: usize = 12;
 
 /// Every entry that the name could mean, in any letter case and with any extension.
 fn could_mean(name: &str, entry: &str) -> bool {
-    entry.to_lowercase().strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    let entry = entry.to_lowercase();
+    entry.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        || weir_mql::matches_pattern(name, &entry)
 }
 
 fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<(PathBuf, Metadata)>> {

@@ -53,7 +53,7 @@ impl TextTable {
             for file in &folder.files {
                 let name = folder.name_of(&file.location);
                 rows += open(&store, &file.location)
-                    .and_then(|text| survey.add(text))
+                    .and_then(|text| survey.add(text, options))
                     .map_err(|e| e.within(name))?;
             }
             let first = folder.files.first().map(|file| folder.name_of(&file.location)).unwrap_or_default();

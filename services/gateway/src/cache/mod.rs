@@ -90,7 +90,10 @@ impl Cache {
         let form =
             if let Form::Http(format, numbers) = form { Some((*format as u8, *numbers as u8)) } else { None };
         let json = if let Arguments::Json(json) = &query.params { Some(json) } else { None };
-        let parts = (view, form, query.language, &query.text, &query.file, &query.endpoint, json);
+        // A session may have chosen a schema.
+        let session =
+            (!query.caller.session.is_empty()).then(|| (query.caller.owner(), &query.caller.session));
+        let parts = (view, session, form, query.language, &query.text, &query.file, &query.endpoint, json);
         let mut bytes = Vec::with_capacity(query.text.len() + 256);
         serde_json::to_writer(&mut bytes, &parts).map_err(|error| Code::Internal.error(error))?;
         if let Arguments::Typed(params) = &query.params

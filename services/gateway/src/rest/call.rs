@@ -72,9 +72,19 @@ impl Call {
         std::mem::take(self.body.get_mut())
     }
 
-    /// A body that is over the limit is read on for a while, or the client would see a reset instead of the reason.
     pub(super) async fn bytes(&mut self) -> Result<Bytes> {
-        let limit = self.gateway.body_limit();
+        let hint = |error: weir_core::Error| {
+            if error.code == Code::TooLarge {
+                error.with_hint("the limit is limits.body_size")
+            } else {
+                error
+            }
+        };
+        self.bytes_within(self.gateway.body_limit()).await.map_err(hint)
+    }
+
+    /// A body that is over the limit is read on for a while, or the client would see a reset instead of the reason.
+    pub(super) async fn bytes_within(&mut self, limit: usize) -> Result<Bytes> {
         let mut chunks = self.take_body().into_data_stream().map_err(|error| Code::BadRequest.error(error));
         let (mut bytes, mut size) = (Vec::new(), 0);
         while size <= limit.saturating_mul(16)
@@ -86,8 +96,7 @@ impl Call {
             }
         }
         if size > limit {
-            let error = Code::TooLarge.error(format!("the request's body is larger than {limit} bytes"));
-            return Err(error.with_hint("the limit is limits.body_size"));
+            return Err(Code::TooLarge.error(format!("the request's body is larger than {limit} bytes")));
         }
         Ok(bytes.into())
     }

@@ -4,6 +4,7 @@ mod call;
 mod catalog;
 mod endpoints;
 mod jobs;
+mod models;
 mod openapi;
 mod origins;
 mod problem;
@@ -47,6 +48,9 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Resul
         .route("/v1/jobs", post(jobs::submit))
         .route("/v1/jobs/{id}", get(jobs::report).delete(jobs::cancel))
         .route("/v1/jobs/{id}/results", get(jobs::results))
+        .route("/v1/models", get(models::list))
+        .route("/v1/models/{name}", get(models::describe).put(models::import))
+        .route("/v1/models/{name}/predict", post(models::predict))
         .route("/v1/refresh", post(scripts::refresh))
         .route("/v1/pipelines", post(scripts::pipeline))
         .merge(tables::routes())

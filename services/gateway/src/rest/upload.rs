@@ -62,7 +62,17 @@ pub(super) async fn rows(mut call: Call) -> Reply {
         must_exist: false,
         temporary: false,
     };
-    json(write(&call, &name, load, body, format, read::Options { day_first, decimal_comma }).await?)
+    json(
+        write(
+            &call,
+            &name,
+            load,
+            body,
+            format,
+            read::Options { day_first, decimal_comma, ..Default::default() },
+        )
+        .await?,
+    )
 }
 
 pub(super) async fn write(

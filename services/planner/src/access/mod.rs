@@ -112,7 +112,9 @@ impl Session {
     }
 
     pub(crate) fn require_ad_hoc(&self) -> Result<()> {
-        if self.any_role(|role| role.read.len() + role.write.len() + role.native.len() > 0) {
+        if self
+            .any_role(|role| role.read.len() + role.write.len() + role.native.len() + role.models.len() > 0)
+        {
             return Ok(());
         }
         Err(forbidden("run queries of its own")
@@ -134,9 +136,21 @@ impl Session {
     }
 
     /// A copy of a table that any role has a policy on may hold anyone's rows, so no `*` covers it.
-    fn grants(&self, patterns: &[String], table: &Subject) -> bool {
+    fn is_copy(&self, origins: &BTreeSet<TableName>) -> bool {
         let mut policies = self.services.settings.roles.values().flat_map(|role| &role.policies);
-        let is_copy = policies.any(|policy| table.origins.iter().any(|origin| applies(policy, origin)));
+        policies.any(|policy| origins.iter().any(|origin| applies(policy, origin)))
+    }
+
+    pub(crate) fn may_use_model(&self, name: &str, origins: &BTreeSet<TableName>) -> bool {
+        let grants = |pattern: &String| {
+            (matches(pattern, name) || matches(pattern, &format!("{HOME_CONNECTION}.{name}")))
+                && !(pattern.contains('*') && self.is_copy(origins))
+        };
+        self.any_role(|role| role.models.iter().any(grants))
+    }
+
+    fn grants(&self, patterns: &[String], table: &Subject) -> bool {
+        let is_copy = self.is_copy(table.origins);
         patterns.iter().any(|pattern| {
             table.is_named_by(pattern) && !(is_copy && (pattern.contains('*') || !pattern.contains('.')))
         })

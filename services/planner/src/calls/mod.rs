@@ -29,6 +29,7 @@ enum Call {
     Refresh(Refresh),
     /// Of a job, by its id: the rows after an offset, up to a limit.
     Results(String, u64, u64),
+    Predict(String, crate::models::Request),
 }
 
 /// One text, or a list of them.
@@ -153,6 +154,9 @@ impl Session {
             Call::Results(job, offset, limit) => {
                 return self.job_rows(&job, offset, limit).await.map(Planned::Progress);
             }
+            Call::Predict(model, request) => {
+                return self.predict_rows(&model, request).await.map(Planned::Progress);
+            }
             Call::Load(clauses) => self.plan_text(&self.load_sql(&clauses).await?, parameters).await,
             Call::Pivot(table, options) => {
                 self.plan_pivot(self.find_for_call(&table).await?, options, parameters).await
@@ -162,7 +166,11 @@ impl Session {
         plan.map(Planned::Query).map_err(|error| Error { span: None, ..error })
     }
 
-    async fn plan_text(self: &Arc<Self>, sql: &str, parameters: &mut Parameters<'_>) -> Result<LogicalPlan> {
+    pub(crate) async fn plan_text(
+        self: &Arc<Self>,
+        sql: &str,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<LogicalPlan> {
         match weir_engine::parse(sql)? {
             Statement::Query(query) => self.plan_query(query, parameters, &[]).await,
             _ => Err(Code::SyntaxError.error("the call is not a query")),

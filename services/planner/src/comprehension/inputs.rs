@@ -7,7 +7,7 @@ use futures::future::join_all;
 use weir_comprehension::syntax::{Input, Slot};
 use weir_comprehension::value::{Demand, Str};
 use weir_comprehension::{Exception, Program, Value};
-use weir_core::names::Name;
+use weir_core::names::{Name, TableName};
 use weir_core::{Arguments, Code, Result};
 
 use super::runtime::{Context, decode_scalar};
@@ -42,12 +42,28 @@ impl Session {
         context: &Context,
         arguments: &Arguments,
         open: bool,
+        variables: &[Str],
+        outer: &[TableName],
     ) -> Result<Resolved> {
         let mut parameters = values(arguments, context)?;
         let mut position = 1u32..;
         loop {
-            let program = weir_comprehension::parse(&context.text, &parameters)
+            let program = weir_comprehension::syntax::parse_with(&context.text, &parameters, variables)
                 .map_err(|error| context.convert(error))?;
+            if let Some(input) = program.inputs.iter().find(|input| input.is_called) {
+                let name = &input.path[0].0;
+                let found = Box::pin(self.called(name, outer))
+                    .await
+                    .map_err(|error| context.locate(error, Some(input.offset)))?;
+                let unknown = || {
+                    Exception::Name
+                        .error(format!("the function {name} is not defined"))
+                        .at(input.offset)
+                        .suggest(name, input.neighbours.clone())
+                };
+                parameters.push((name.clone(), found.ok_or_else(|| context.convert(unknown()))?));
+                continue;
+            }
             let found = join_all(program.inputs.iter().map(|input| self.input(input))).await;
             let (mut tables, mut unbound, given) = (Vec::new(), Vec::new(), parameters.len());
             for (input, table) in program.inputs.iter().zip(found) {
@@ -67,6 +83,9 @@ impl Session {
                 }
             }
             if parameters.len() == given {
+                if program.reads_the_clock() {
+                    self.reads.note_live(std::time::Duration::ZERO);
+                }
                 return Ok(Resolved { program, tables, unbound });
             }
         }

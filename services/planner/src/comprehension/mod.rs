@@ -1,5 +1,6 @@
 //! A comprehension to a logical plan. `lower` builds the plan, and `runtime` has what the plan calls as it runs.
 
+mod calls;
 mod inputs;
 mod lower;
 mod runtime;
@@ -13,8 +14,8 @@ use weir_core::planner::Evaluated;
 use weir_core::{Arguments, Error, Result, Rows, types};
 
 use self::inputs::Resolved;
-pub(crate) use self::runtime::FramesPlanner;
-use self::runtime::{Context, Running};
+use self::runtime::Context;
+pub(crate) use self::runtime::{FramesPlanner, Running};
 use crate::session::Session;
 use crate::statement::{Planned, Statement};
 
@@ -58,14 +59,11 @@ impl Session {
         let explain = take_explain(&mut text);
         let running = Context::start(self, text, file);
         let context = running.0.clone();
-        let Resolved { program, tables, unbound } = self.resolve(&context, arguments, open).await?;
-        if program.reads_the_clock() {
-            self.reads.note_live(std::time::Duration::ZERO);
-        }
+        let Resolved { program, tables, unbound } = self.resolve(&context, arguments, open, &[], &[]).await?;
         let parameters = types::schema_of(unbound.iter().map(|name| (name.as_str(), DataType::Utf8)));
         let (plan, schema, evaluated) = if unbound.is_empty() {
             let lowering = context.clone();
-            let lower = move || lower::lower(program, tables, lowering);
+            let lower = move || lower::lower(program, tables, lowering, false);
             let lower::Output { plan, label, evaluated, hinted } =
                 weir_core::runtime::run_blocking(lower).await?;
             self.joins_as_written.store(hinted, Ordering::Relaxed);

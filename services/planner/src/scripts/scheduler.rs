@@ -61,7 +61,7 @@ impl Scheduler {
     }
 
     async fn jobs(&mut self) -> Vec<Job> {
-        let session = Session::new(self.services.clone(), Default::default(), Purpose::Run);
+        let session = Session::new(self.services.clone(), crate::session::own_caller(), Purpose::Run);
         let saved = Arc::new(session.saved_scripts().await.unwrap_or_else(|error| vec![Err(error)]));
         let mut jobs: Vec<Job> = Vec::new();
         for script in saved.iter() {

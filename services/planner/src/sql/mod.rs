@@ -4,6 +4,7 @@ mod columns;
 mod letter_case;
 mod limits;
 mod parameters;
+mod sample;
 
 use std::sync::Arc;
 
@@ -56,7 +57,8 @@ impl Session {
         views: &[TableName],
         given: Given,
     ) -> Result<LogicalPlan> {
-        self.note_volatile_calls(&statement);
+        let called = crate::functions::called_names(&statement);
+        self.note_volatile_calls(&called);
         letter_case::match_ctes(&mut statement);
         let mut scope = Scope::new(&self.state);
         scope.tables.extend(given.into_iter().map(|(name, table)| (name, Ok(table))));
@@ -65,7 +67,10 @@ impl Session {
         let tables = join_all(references.iter().map(|(_, name)| self.table(name, views))).await;
         scope.tables.extend(references.into_iter().map(|(reference, _)| reference).zip(tables));
         let pivots = Arc::new(Pivots::default());
-        scope.relation_planners.push(pivots.clone());
+        let predictions = Arc::new(self.predictions(&statement).await?);
+        scope.relation_planners =
+            vec![Arc::new(sample::Samples(self.reads.clone())), predictions, pivots.clone()];
+        self.add_functions(&mut scope, called, views).await?;
 
         limits::check(&statement, &scope)?;
         letter_case::match_known_names(&mut statement, &scope);

@@ -97,7 +97,7 @@ impl Session {
             for schema in &schemas {
                 catalog.change_schema(Some(schema), None).await?;
             }
-            Ok(())
+            session.leave_schemas(&schemas).await
         }))
     }
 }

@@ -301,13 +301,13 @@ impl Session {
         for name in names {
             let _lock = services.catalog.lock_table(&name).await?;
             match services.catalog.object(&name).await? {
-                Some(view) if view.kind() == TableKind::View => {
+                Some(view) if view.definition().is_err() => {
                     drop(services.catalog.commit(Commit { old: Some(view), ..Commit::default() }).await?)
                 }
                 Some(_) => drop(services.storage.act(&name, Action::Drop).await?),
                 None => {}
             }
         }
-        Ok(())
+        services.free_persisted().await
     }
 }

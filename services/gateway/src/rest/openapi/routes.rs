@@ -10,7 +10,7 @@ use super::schemas::*;
 use crate::request::QueryRequest;
 use crate::rest::scripts::PipelineRequest;
 use crate::rest::tables::{Attach, Compact, Register};
-use crate::rest::{catalog, jobs, reply, upload};
+use crate::rest::{catalog, jobs, models, reply, upload};
 
 const JSON: &str = "application/json";
 
@@ -162,6 +162,13 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<Attach>()
             .gives::<Document>(),
         post("/v1/load", "Join fields of several tables").takes::<Select>().rows(),
+        get("/v1/models", "List the models").gives::<Models>(),
+        get("/v1/models/{name}", "Describe a model").gives::<Model>(),
+        Route::new(HttpMethod::Put, "/v1/models/{name}", "Import an ONNX, XGBoost or LightGBM file")
+            .options::<models::Import>()
+            .takes_any([("application/octet-stream", unspecified())])
+            .gives::<Model>(),
+        post("/v1/models/{name}/predict", "Predict for some rows").takes::<Predict>().rows(),
         post("/v1/refresh", "Rebuild a script's output").takes::<Refresh>().rows(),
         post("/v1/pipelines", "Run a template for each row").takes::<PipelineRequest>().gives::<Runs>(),
         get("/openapi.json", "Describe this API").gives::<Document>(),

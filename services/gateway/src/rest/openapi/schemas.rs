@@ -22,6 +22,9 @@ use crate::rest::tables::{Attach, Compact, Register};
         Select,
         Pivot,
         Refresh,
+        Predict,
+        Models,
+        Model,
         Records,
         Problem,
         Rows,
@@ -189,7 +192,7 @@ pub(super) struct Table {
     columns: Columns,
     keys: Vec<String>,
     partition_by: Vec<String>,
-    compression: String,
+    compression: Option<String>,
     version: i64,
     rows: Option<u64>,
     location: Option<String>,
@@ -264,4 +267,33 @@ pub(super) struct Refresh {
     #[schema(required = false)]
     dry_run: bool,
     params: Option<Value>,
+}
+
+#[derive(ToSchema)]
+pub(super) struct Model {
+    name: String,
+    version: i64,
+    model_class: String,
+    created_at: String,
+    parameters: Document,
+    features: Columns,
+    outputs: Columns,
+    training_rows: Option<u64>,
+    metric: Option<String>,
+    validation_score: Option<f64>,
+    importances: Document,
+}
+
+#[derive(ToSchema)]
+pub(super) struct Models {
+    models: Vec<Model>,
+}
+
+#[derive(ToSchema)]
+pub(super) struct Predict {
+    /// Each is an object, or an array in the order of the features.
+    rows: Vec<Value>,
+    version: Option<i64>,
+    #[schema(required = false)]
+    probabilities: bool,
 }

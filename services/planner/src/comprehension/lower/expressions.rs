@@ -7,14 +7,16 @@ use datafusion::functions::expr_fn::{
 use datafusion::functions_nested::expr_fn::array_length;
 use datafusion::logical_expr::{self as sql, Expr, binary_expr, cast, lit};
 use weir_comprehension::syntax::{self as ast, Op, Operator};
-use weir_comprehension::value::{Names, Str};
+use weir_comprehension::value::{External, Names, Str};
 use weir_comprehension::{Exception, Type, Value};
 use weir_engine::rules::Checked;
 
 use super::conditions::{like, negated};
 use super::shape::{Column, Record, Shape, case, size_of};
 use super::{Lower, Lowering, OrUnsupported, Stop, require};
+use crate::comprehension::calls::Called;
 use crate::comprehension::runtime::{Function, Layout};
+use crate::functions::Callable;
 
 /// A variable stands for its expression, which can double at each `let`. A larger one goes to the evaluator.
 pub(super) const MAX_SIZE: usize = 600;
@@ -64,6 +66,7 @@ impl Lowering {
             self.step(1)?;
         }
         let shape = match (&expr.op, &expr.args[..]) {
+            (Op::Query(_), _) if self.is_function => return Err(Stop::Unsupported),
             (Op::Query(_), _) if let Some(many) = self.attempt(|this| this.derived(expr))? => {
                 Shape::Many(many.into())
             }
@@ -113,6 +116,10 @@ impl Lowering {
             (Op::Method { name, keywords, .. }, [owner, args @ ..]) if keywords.is_empty() => {
                 self.method(owner, name, args)?
             }
+            (Op::Call(_), [function, args @ ..]) if let Some(function) = function.as_external() => {
+                require(!expr.spreads())?;
+                self.external(function, args)?.into()
+            }
             _ => self.call(expr)?,
         };
         let is_small = |expr: &Expr| size_of(expr) <= MAX_SIZE;
@@ -121,6 +128,29 @@ impl Lowering {
                 && if let Shape::Column(column) = &shape { is_small(&column.expr) } else { true },
         )?;
         Ok(shape)
+    }
+
+    /// Inside `try` the evaluator calls it, row by row, so that an error is one row's.
+    fn external(&mut self, function: &dyn External, args: &[ast::Expr]) -> Lower<Column> {
+        let called = (function as &dyn std::any::Any).downcast_ref::<Called>().filter(|_| !self.trying);
+        let Some(Called { callable: Callable::Scalar(scalar), .. }) = called else {
+            return Err(Stop::Unsupported);
+        };
+        let (mut columns, mut types) = (Vec::new(), Vec::new());
+        for arg in args {
+            let column = self.native(arg).and_then(|shape| self.pack(&shape))?;
+            require(!column.known.is_dynamic())?;
+            types.push(
+                crate::comprehension::runtime::field_of("", &column.known, Layout::Plan).data_type().clone(),
+            );
+            columns.push(column.expr);
+        }
+        require(sql::ScalarUDFImpl::coerce_types(scalar, &types).is_ok())?;
+        let call = sql::ScalarUDF::new_from_impl(scalar.clone()).call(columns);
+        Ok(Column::nullable(
+            if function.takes_row() { self.compute("predicted", call)? } else { call },
+            function.result(),
+        ))
     }
 
     /// With its lists built, so that what that may raise is raised here.

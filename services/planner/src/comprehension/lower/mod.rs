@@ -92,12 +92,15 @@ struct Lowering {
     aliases: HashSet<String>,
     columns: usize,
     steps: usize,
+    /// Set for the body of a user's function, which must stay one row for each row.
+    is_function: bool,
 }
 
 pub(super) fn lower(
     program: Program,
     tables: Vec<(Slot, Arc<dyn TableProvider>)>,
     context: Arc<Context>,
+    is_function: bool,
 ) -> weir_core::Result<Output> {
     context.reads_tables.store(!tables.is_empty(), Ordering::Relaxed);
     let Program { mut body, names, .. } = program;
@@ -117,8 +120,11 @@ pub(super) fn lower(
         aliases: HashSet::new(),
         columns: 0,
         steps: 0,
+        is_function,
     };
-    lowering.simplify(&mut body);
+    if !is_function {
+        lowering.simplify(&mut body);
+    }
     body.visit(&mut |node| {
         node.as_variable().into_iter().for_each(|slot| *lowering.read.entry(slot).or_default() += 1);
         lowering.hints.extend(Hint::of(node));

@@ -78,10 +78,25 @@ impl Lowering {
     }
 
     fn output(&mut self, name: &str, shape: Shape, offset: usize) -> Lower<Column> {
-        if !needs_conversion(&shape.known()) {
+        let known = shape.known();
+        if !needs_conversion(&known) || (self.is_function && !known.is_dynamic()) {
             return self.pack(&shape);
         }
         let variable = self.named(name, shape, offset);
+        if self.is_function {
+            // As text, which the function's type is then read from.
+            let text = ast::Expr::call("str", vec![variable.clone()], offset);
+            let is_none = ast::Expr::new(
+                Op::Compare(vec![ast::Comparison::Is]),
+                vec![variable.clone(), ast::Expr::constant(Value::None, offset)],
+                offset,
+            );
+            return self.evaluate_as(
+                &ast::Expr::new(Op::If, vec![is_none, variable, text], offset),
+                Type::Str,
+                Layout::Plan,
+            );
+        }
         self.convert(&variable, Layout::Result)
     }
 

@@ -51,7 +51,7 @@ fn out_of_range() -> Error {
 }
 
 /// Only `known` tells a dict from a tuple, or a packed value from bytes. The rest is in the array's own type.
-pub(super) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
+pub(crate) fn decode(array: &dyn Array, known: &Type) -> Result<Vec<Value>> {
     use DataType::*;
     let cast = |to: &DataType| {
         cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).map_err(unreadable)

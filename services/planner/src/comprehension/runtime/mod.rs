@@ -9,8 +9,9 @@ mod frames;
 mod functions;
 mod sliding;
 
-pub(super) use self::context::{Context, Running};
-pub(super) use self::decode::{decode_scalar, type_of};
+pub(super) use self::context::Context;
+pub(crate) use self::context::Running;
+pub(super) use self::decode::{decode, decode_scalar, type_of};
 pub(super) use self::encode::{Layout, encode, field_names, field_of};
 pub(super) use self::evaluate::{Argument, Evaluate};
 pub(super) use self::fold::Fold;
