@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import comprehensions, extraction, queries, scripts, serving, storage
+from . import comprehensions, extraction, models, queries, scripts, serving, storage
 from .timing import Bench
 
 WORKLOADS = {
@@ -31,6 +31,8 @@ WORKLOADS = {
     "lookups": serving.lookups,
     "json": serving.json_rows,
     "overload": serving.overload,
+    "trees": models.trees,
+    "functions": models.functions,
 }
 POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
 

@@ -6,6 +6,7 @@ mod comprehension;
 mod faults;
 mod files;
 mod guards;
+mod ml;
 mod pushdown;
 mod queries;
 mod random_queries;

@@ -49,6 +49,8 @@ pub const FILE_TABLES: &str = "(files)";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileTable {
     pub location: String,
+    /// As an extension, where the files' own don't count.
+    pub format: Option<String>,
     /// For the reader of text files.
     pub options: serde_json::Value,
     pub parse_dates: Vec<String>,

@@ -59,13 +59,15 @@ impl Services {
 fn file_table(mut options: Options) -> Result<FileTable> {
     options.pass_over(&["blocksize"])?;
     let location = options.require("location")?;
-    if let Some(format) = options.take::<String>("format")?.filter(|format| {
-        !["csv", "tsv", "json", "ndjson", "jsonl", "parquet"].contains(&&*format.to_lowercase())
-    }) {
-        return Err(Code::Unsupported
+    let extension = |format: String| match &*format.to_lowercase() {
+        "csv" | "tsv" => Ok("csv".into()),
+        "json" | "ndjson" | "jsonl" => Ok("ndjson".into()),
+        "parquet" => Ok("parquet".into()),
+        _ => Err(Code::Unsupported
             .error(format!("unknown format {format}"))
-            .with_hint("use csv, json or parquet"));
-    }
+            .with_hint("use csv, json or parquet")),
+    };
+    let format = options.take("format")?.map(extension).transpose()?;
     let mut reading = Map::new();
     for name in ["sep", "delimiter", "separator"] {
         reading.extend(
@@ -88,7 +90,7 @@ fn file_table(mut options: Options) -> Result<FileTable> {
     }
     let (parse_dates, persist) =
         (options.names("parse_dates")?.unwrap_or_default(), options.take("persist")?.unwrap_or(false));
-    options.finish().map(|()| FileTable { location, options: reading.into(), parse_dates, persist })
+    options.finish().map(|()| FileTable { location, format, options: reading.into(), parse_dates, persist })
 }
 
 fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {

@@ -142,7 +142,8 @@ async fn no_query_shows_a_hidden_row_or_fails_on_one() {
                 "{way}"
             );
             assert_eq!(
-                a.rows(&format!("SELECT count(*), count(*) FILTER (card LIKE 's%') FROM {table}")).await,
+                a.rows(&format!("SELECT count(*), count(*) FILTER (WHERE card LIKE 's%') FROM {table}"))
+                    .await,
                 json!([[2, 0]]),
                 "{way}"
             );

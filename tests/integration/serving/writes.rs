@@ -89,3 +89,35 @@ async fn a_write_reaches_and_adds_only_the_callers_rows() {
         }
     }
 }
+
+#[tokio::test]
+async fn roles_cover_models_and_functions() {
+    let roles = "[roles.scorer]\nmodels = ['open*']\n[roles.nobody]\n";
+    let project = with_roles(Project::empty(), roles);
+    let server = Server::start(&project);
+    let train = |name: &str| {
+        format!(
+            "CREATE OR REPLACE MODEL {name} WITH (model_class = 'Ridge', target_column = 'y') AS (SELECT value AS x, value AS y FROM range(9))"
+        )
+    };
+    let predict = |name: &str| format!("SELECT count(*) FROM PREDICT (MODEL {name}, SELECT 1 AS x)");
+    for name in ["open", "closed"] {
+        server.boss().rows(&train(name)).await;
+        assert_eq!(server.boss().value(&predict(name)).await, 1);
+    }
+    let (scorer, nobody) = (server.tenant("scorer", "a"), server.tenant("nobody", "a"));
+    assert_eq!(scorer.value(&predict("open")).await, 1);
+    assert_eq!(scorer.rows("SHOW MODELS").await.as_array().unwrap().len(), 1);
+    for sql in [
+        &predict("closed"),
+        &train("open"),
+        "DROP MODEL open",
+        "DESCRIBE MODEL closed",
+        "CREATE FUNCTION f(x INT) RETURN x",
+        "EXPORT MODEL open WITH (location = 'a.weir')",
+    ] {
+        assert!((400..500).contains(&scorer.data(sql).await.unwrap_err().status), "{sql}");
+    }
+    nobody.call("/v1/models/open/predict", json!({"rows": [{"x": 1}]})).await.unwrap_err();
+    nobody.data(&predict("open")).await.unwrap_err();
+}

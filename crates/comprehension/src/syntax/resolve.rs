@@ -77,17 +77,11 @@ fn arrange(call: &mut Expr) -> Result<()> {
     };
     let (names, positional) = (function.parameters(), given.len() - keywords.len());
     let argument = |(index, name): (usize, &Str)| match given {
-        [row]
-            if function.takes_row()
-                && keywords.is_empty()
-                && (names.len() > 1 || matches!(row.op, Op::Dict)) =>
-        {
-            Some(Expr::new(
-                Op::Index,
-                vec![row.clone(), Expr::constant(Value::Str(name.clone()), row.offset)],
-                row.offset,
-            ))
-        }
+        [row] if function.takes_row() && keywords.is_empty() => Some(Expr::new(
+            Op::Index,
+            vec![row.clone(), Expr::constant(Value::Str(name.clone()), row.offset)],
+            row.offset,
+        )),
         _ if given.len() != names.len() => None,
         _ if index < positional => Some(given[index].clone()),
         _ => Some(given[positional + keywords.iter().position(|keyword| keyword == name)?].clone()),

@@ -8,7 +8,7 @@ use object_store::ObjectMeta;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use weir_core::settings::{CONNECTIONS_FILE, STATE_FOLDER};
+use weir_core::settings::{CONNECTIONS_FILE, SETTINGS_FILE, STATE_FOLDER};
 use weir_core::{Code, Error, Result};
 use weir_engine::Folder;
 use weir_formats::Format;
@@ -17,6 +17,8 @@ use weir_formats::read::FileKind;
 pub(super) struct Root {
     pub(super) store: Arc<dyn ObjectStore>,
     pub(super) place: Place,
+    /// Of the files that are named, whatever their extensions. In a folder, it picks the files by theirs.
+    pub(super) format: Option<Format>,
 }
 
 pub(super) enum Place {
@@ -29,13 +31,13 @@ pub(super) struct Fence {
     pub(super) project: PathBuf,
 }
 
-/// A data file's name without its extensions, and its kind.
-pub(super) fn data_file(path: &Path) -> Option<(&str, FileKind)> {
+/// A data file's name without its extensions, and its format.
+fn data_file(path: &Path) -> Option<(&str, Format)> {
     let (stem, kind) = FileKind::of_name(path.filename().filter(|name| !name.starts_with(['.', '_']))?)?;
     match kind.format {
         Format::Arrow => None,
-        Format::Json => Some((stem, FileKind { format: Format::Ndjson, ..kind })),
-        _ => Some((stem, kind)),
+        Format::Json => Some((stem, Format::Ndjson)),
+        format => Some((stem, format)),
     }
 }
 
@@ -78,7 +80,7 @@ impl Root {
         let Place::Local(fence) = &self.place else { return true };
         let real = |path: &Path| LocalFileSystem::new().path_to_filesystem(path).ok()?.canonicalize().ok();
         let Some(file) = real(path) else { return false };
-        let mut private = [CONNECTIONS_FILE, STATE_FOLDER]
+        let mut private = [CONNECTIONS_FILE, SETTINGS_FILE, STATE_FOLDER]
             .into_iter()
             .flat_map(|name| fence.project.join(name).canonicalize());
         Path::from_absolute_path(&file).is_ok_and(|file| file.prefix_matches(prefix))
@@ -87,8 +89,11 @@ impl Root {
 
     async fn entries(&self, prefix: &Path) -> Result<Vec<Entry>> {
         let listing = self.store.list_with_delimiter(Some(prefix)).await.map_err(unreachable)?;
-        let files =
-            listing.objects.into_iter().filter(|file| data_file(&file.location).is_some()).map(Entry::File);
+        let files = listing
+            .objects
+            .into_iter()
+            .filter(|file| self.format.is_some() || data_file(&file.location).is_some())
+            .map(Entry::File);
         let folders = listing.common_prefixes.into_iter().map(Entry::Folder);
         Ok(files.chain(folders).filter(|entry| !entry.full_name().starts_with('.')).collect())
     }
@@ -142,7 +147,10 @@ impl Root {
             Some(Entry::Folder(path)) => {
                 let mut files: Vec<_> =
                     self.store.list(Some(&path)).try_collect().await.map_err(unreachable)?;
-                files.retain(|file| data_file(&file.location).is_some());
+                files.retain(|file| {
+                    data_file(&file.location)
+                        .is_some_and(|(_, own)| self.format.is_none_or(|wanted| own == wanted))
+                });
                 let folder = Folder::new(path, files);
                 if let Some(file) = folder.files.iter().find(|file| !self.allows(&prefix, &file.location)) {
                     let name = file.location.filename().unwrap_or_default();
@@ -153,7 +161,7 @@ impl Root {
             }
         };
         let mut formats =
-            folder.files.iter().filter_map(|file| data_file(&file.location)).map(|(_, kind)| kind.format);
+            folder.files.iter().filter_map(|file| self.format.or_else(|| Some(data_file(&file.location)?.1)));
         let empty =
             || Code::UnknownTable.error(format!("the folder {name} holds no Parquet, CSV or JSON file"));
         let format = formats.next().ok_or_else(empty)?;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use weir_core::connectors::{FILE_TABLES, FileTable, Fragment, Table};
 use weir_core::{Code, Result, Rows};
 use weir_engine::{Engine, S3Options, open_s3};
-use weir_formats::read;
+use weir_formats::{Format, read};
 
 use super::Files;
 use super::listing::{Fence, Place, Root};
@@ -44,7 +44,7 @@ impl Located {
     }
 
     /// The folder that holds it, and its name there. What lies outside gets the same error whether or not it exists.
-    fn find(&self, location: &str) -> Result<(Root, String)> {
+    fn find(&self, location: &str, format: Option<Format>) -> Result<(Root, String)> {
         let outside = || {
             Code::Forbidden
                 .error(format!("{location} is neither in the project nor under a file or S3 connection"))
@@ -57,7 +57,7 @@ impl Located {
             let (_, options) = self.buckets.iter().find(|(prefix, _)| covers(prefix)).ok_or_else(outside)?;
             let (folder, name) = key.rsplit_once('/').ok_or_else(outside)?;
             return open_s3(folder, options)
-                .map(|(store, prefix)| (Root { store, place: Place::Bucket(prefix) }, name.into()));
+                .map(|(store, prefix)| (Root { store, place: Place::Bucket(prefix), format }, name.into()));
         }
         let path = self.project.join(
             Some(location.trim_start_matches("file://"))
@@ -76,7 +76,7 @@ impl Located {
             return Err(outside());
         }
         let place = Place::Local(Fence { folder, project: self.project.clone() });
-        Ok((Root { store: Arc::new(LocalFileSystem::new()), place }, name.to_string_lossy().into()))
+        Ok((Root { store: Arc::new(LocalFileSystem::new()), place, format }, name.to_string_lossy().into()))
     }
 
     fn open(&self, json: &str) -> Result<(Arc<Files>, String)> {
@@ -86,7 +86,8 @@ impl Located {
         let table: FileTable = serde_json::from_str(json).map_err(|error| Code::Internal.error(error))?;
         let options =
             read::Options::deserialize(table.options).map_err(|error| Code::InvalidQuery.error(error))?;
-        let (root, name) = self.find(&table.location)?;
+        let (root, name) =
+            self.find(&table.location, table.format.as_deref().and_then(Format::of_extension))?;
         let files = Files { takes_patterns: true, ..Files::new(FILE_TABLES, root, options, &self.engine)? };
         Ok(self.opened.lock().entry(json.into()).or_insert((files.into(), name)).clone())
     }

@@ -56,7 +56,12 @@ fn open(
     store: Arc<dyn ObjectStore>,
     place: Place,
 ) -> Result<Arc<dyn Connector>> {
-    Ok(Arc::new(Files::new(&config.name, Root { store, place }, config.text_files, &context.engine)?))
+    Ok(Arc::new(Files::new(
+        &config.name,
+        Root { store, place, format: None },
+        config.text_files,
+        &context.engine,
+    )?))
 }
 
 #[async_trait]

@@ -22,7 +22,7 @@ use weir_engine::{Folder, Partitions};
 use weir_formats::Format;
 use weir_formats::read::{FileKind, Options, Reader, Survey};
 
-use super::listing::{data_file, unreachable};
+use super::listing::unreachable;
 
 #[derive(Debug, Clone)]
 pub(super) struct TextTable(Arc<Surveyed>);
@@ -76,7 +76,9 @@ fn open(store: &Arc<dyn ObjectStore>, path: &Path) -> Result<impl BufRead + use<
             Box::new(SyncIoBridge::new(StreamReader::new(chunks.map_err(std::io::Error::other))))
         }
     };
-    data_file(path).map_or(FileKind::uncompressed(Format::Csv), |(_, kind)| kind).text(bytes)
+    let plain = FileKind::uncompressed(Format::Csv);
+    let compression = path.extension().and_then(|extension| extension.parse().ok());
+    FileKind { compression: compression.unwrap_or(plain.compression), ..plain }.text(bytes)
 }
 
 #[async_trait]

@@ -97,8 +97,10 @@ impl Module {
             base64::engine::general_purpose::STANDARD.decode(text.split_whitespace().collect::<String>());
         let engine =
             Engine::new(Config::default().consume_fuel(true).compilation_mode(CompilationMode::Eager));
-        let module = wasmi::Module::new(&engine, binary.as_deref().unwrap_or(text.as_bytes()))
-            .map_err(|error| invalid(format!("the module is not valid: {error:.300}")))?;
+        let module =
+            wasmi::Module::new(&engine, binary.as_deref().unwrap_or(text.as_bytes())).map_err(|error| {
+                invalid(format!("the module of {name} is not valid: {:.300}", error.to_string()))
+            })?;
         if let Some(import) = module.imports().next() {
             return Err(invalid(format!(
                 "the module imports {}.{}, and may import nothing",

@@ -99,10 +99,6 @@ impl Visitor for Limits<'_> {
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
         match table {
-            // DataFusion would ignore it in silence.
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                unsupported("TABLESAMPLE", table)
-            }
             TableFactor::Table { name, .. } => self.add(self.size_of(name).unwrap_or(1)),
             _ => ControlFlow::Continue(()),
         }
