@@ -112,7 +112,7 @@ impl Session {
             }
             Extension::ExportModel(name, options) => self.export_model(&dotted(&name), options).await?,
             Extension::CreateFunction(function, if_taken) => {
-                self.create_function(function, if_taken, text).await?
+                self.create_function(*function, if_taken, text).await?
             }
             Extension::CreateFileTable { name, if_taken, options } => {
                 self.create_file_table(&name, if_taken, options).await?

@@ -60,9 +60,7 @@ impl External for Called {
     }
 
     fn result(&self) -> Type {
-        let (Callable::Scalar(last) | Callable::Aggregate(crate::functions::Aggregate { last, .. })) =
-            &self.callable;
-        type_of(&last.returns())
+        type_of(&self.callable.ends().1.returns())
     }
 
     /// An aggregate takes a list for each parameter.
@@ -97,8 +95,7 @@ impl Session {
             None => self.function(name, outer).await?,
         };
         Ok(callable.map(|callable| {
-            let (Callable::Scalar(first)
-            | Callable::Aggregate(crate::functions::Aggregate { partial: first, .. })) = &callable;
+            let (first, _) = callable.ends();
             let parameters =
                 first.parameters.fields().iter().map(|field| field.name().as_str().into()).collect();
             Value::Function(Function::External(Arc::new(Called { name: name.into(), parameters, callable })))

@@ -32,7 +32,17 @@ const MAX_DEPTH: usize = 32;
 #[derive(Clone)]
 pub(crate) enum Callable {
     Scalar(Scalar),
-    Aggregate(Aggregate),
+    Aggregate(Box<Aggregate>),
+}
+
+impl Callable {
+    /// The step that takes the arguments, and the one that gives the result.
+    pub(crate) fn ends(&self) -> (&Scalar, &Scalar) {
+        match self {
+            Self::Scalar(function) => (function, function),
+            Self::Aggregate(function) => (&function.partial, &function.last),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +107,7 @@ impl Session {
                     drop(scope.functions.insert(name, ScalarUDF::new_from_impl(function).into()))
                 }
                 Some(Callable::Aggregate(function)) => {
-                    drop(scope.aggregates.insert(name, AggregateUDF::new_from_impl(function).into()))
+                    drop(scope.aggregates.insert(name, AggregateUDF::new_from_impl(*function).into()))
                 }
                 None => {}
             }
@@ -124,7 +134,7 @@ impl Session {
                 return Ok(None);
             };
             // A place in the function's text would point at nothing in the caller's.
-            let planned = self.plan_function(function, outer).await;
+            let planned = self.plan_function(*function, outer).await;
             planned
                 .map(Some)
                 .map_err(|error| Error { span: None, ..error }.within(format!("function {name}")))
@@ -197,7 +207,7 @@ impl Session {
         let last =
             step("final", last.unwrap_or("state".into()), types::schema_of([("state", state)]), returns)
                 .await?;
-        Ok(Callable::Aggregate(Aggregate::new(partial, combine, last)))
+        Ok(Callable::Aggregate(Box::new(Aggregate::new(partial, combine, last))))
     }
 
     /// Any query may call it with its own rights, so it takes an admin.

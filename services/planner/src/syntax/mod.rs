@@ -32,7 +32,7 @@ pub(crate) enum Extension {
     DescribeModel(ObjectName),
     ExportModel(ObjectName, Options),
     ShowModels,
-    CreateFunction(Function, IfTaken),
+    CreateFunction(Box<Function>, IfTaken),
     Drop {
         kind: RoutineKind,
         name: ObjectName,
@@ -141,7 +141,7 @@ fn create(parser: &mut Parser) -> Parsed<Option<Extension>> {
         _ => IfTaken::Fail,
     };
     if let "FUNCTION" | "AGGREGATE" = kind {
-        return Ok(Some(Extension::CreateFunction(function(parser, kind == "AGGREGATE")?, if_taken)));
+        return Ok(Some(Extension::CreateFunction(function(parser, kind == "AGGREGATE")?.into(), if_taken)));
     }
     let name = parser.parse_object_name(false)?;
     if kind == "TABLE" {
@@ -210,8 +210,10 @@ impl Extension {
         })?;
         match &mut found {
             Some(Self::CreateModel { query: Some(query), .. }) => weir_engine::settle(query.as_mut())?,
-            Some(Self::CreateFunction(Function { body: Some(Body::Expression(body)), .. }, _)) => {
-                weir_engine::settle(body.as_mut())?
+            Some(Self::CreateFunction(function, _)) => {
+                if let Some(Body::Expression(body)) = &mut function.body {
+                    weir_engine::settle(body.as_mut())?
+                }
             }
             _ => {}
         }
