@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
 use datafusion::common::stats::Precision;
 use serde::{Deserialize, Serialize};
 
@@ -165,6 +166,8 @@ pub struct Column {
     /// Whether an index starts with it.
     pub indexed: bool,
     pub distinct_values: Option<u64>,
+    /// The [`position`] of its least and of its greatest value, roughly.
+    pub range: Option<(f64, f64)>,
     /// Whether it is text that its source declares to be JSON.
     pub json: bool,
 }
@@ -175,6 +178,9 @@ impl Column {
         let column = |(index, field): (usize, &FieldRef)| Self {
             nullable: field.is_nullable()
                 && known.get(index).is_none_or(|column| column.null_count != Precision::Exact(0)),
+            range: known.get(index).and_then(|column| {
+                position(column.min_value.get_value()?).zip(position(column.max_value.get_value()?))
+            }),
             json: shape::is_json(field),
             ..Self::plain(field.name(), field.data_type().clone())
         };
@@ -193,9 +199,26 @@ impl Column {
             nullable: true,
             indexed: false,
             distinct_values: None,
+            range: None,
             json: false,
         }
     }
+}
+
+/// Where a number, a date or a time lies among the other values of its type.
+pub fn position(value: &ScalarValue) -> Option<f64> {
+    let scaled = |unscaled: f64, scale: &i8| unscaled / 10f64.powi((*scale).into());
+    let place = match value {
+        ScalarValue::Date32(days) => (*days)?.into(),
+        ScalarValue::Int32(number) => (*number)?.into(),
+        ScalarValue::Int64(number) | ScalarValue::TimestampMicrosecond(number, _) => (*number)? as f64,
+        ScalarValue::Decimal128(number, _, scale) => scaled((*number)? as f64, scale),
+        number if number.data_type().is_numeric() => {
+            number.cast_to(&DataType::Float64).ok()?.try_into().ok()?
+        }
+        _ => return None,
+    };
+    Some(place).filter(|place: &f64| place.is_finite())
 }
 
 /// What a comparison of the bare column is worth. It can use an index, which `Column::exact` may not.

@@ -258,6 +258,20 @@ pub struct FragmentReport {
     pub sql: String,
     pub estimated_rows: u64,
     pub local: Vec<LocalWork>,
+    /// Only after EXPLAIN ANALYZE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actual: Option<FragmentRun>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct FragmentRun {
+    pub rows: u64,
+    pub bytes: u64,
+    pub elapsed_ms: f64,
+    /// None if the rows were not needed, or were read for a copy of the fragment.
+    pub statements: u64,
+    /// How many of a join's keys were sent with it.
+    pub keys: u64,
 }
 
 /// Work on a fragment's rows that the source was not given.

@@ -80,12 +80,15 @@ pub struct Cache {
     #[serde(deserialize_with = "parsed")]
     pub max_result: ByteSize,
     pub redis_url: Option<Secret>,
+    /// For decoded columns of Parquet files.
+    #[serde(deserialize_with = "parsed_some")]
+    columns: Option<ByteSize>,
 }
 
 impl Default for Cache {
     fn default() -> Self {
         let size = ByteSize(machine_memory().map_or(usize::MAX, |memory| memory / 16).min(256 << 20));
-        Self { enabled: true, size, max_result: ByteSize(8 << 20), redis_url: None }
+        Self { enabled: true, size, max_result: ByteSize(8 << 20), redis_url: None, columns: None }
     }
 }
 
@@ -215,6 +218,10 @@ impl Default for Storage {
 }
 
 impl Settings {
+    pub fn column_cache_bytes(&self) -> usize {
+        self.cache.columns.map_or(self.limits.memory.0 / 4, |size| size.0)
+    }
+
     pub fn load(project: &Path) -> Result<Self> {
         let project = (project.canonicalize().ok().filter(|path| path.is_dir()))
             .ok_or_else(|| invalid(format!("the project folder {} does not exist", project.display())))?;

@@ -2,6 +2,7 @@
 //! which is why an answer does not depend on where it is computed.
 
 mod hive;
+mod hot;
 mod lossless;
 mod memory;
 mod pacing;
@@ -14,6 +15,7 @@ mod scope;
 mod shorthand;
 mod storage_root;
 mod streamed;
+mod through;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -42,6 +44,7 @@ pub use crate::s3::{S3Options, open_s3};
 pub use crate::scope::{Scope, table_references};
 pub use crate::storage_root::StorageRoot;
 pub use crate::streamed::sort_on_disk;
+pub use crate::through::Through;
 
 /// Holds the process's memory budget and file caches.
 pub struct Engine {
@@ -53,6 +56,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        config.set_extension(Arc::new(hot::HotColumns::new(settings.column_cache_bytes())));
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".into());
         options.execution.enable_ansi_mode = true;

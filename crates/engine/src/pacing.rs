@@ -1,21 +1,19 @@
 //! Makes joins without an equality give up their thread now and then, so that a deadline or a cancel can end them and
 //! other queries get their turn. One batch against a million rows would otherwise be a single step of many seconds.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::TryStreamExt;
+
+use crate::Through;
 
 const TURN: Duration = Duration::from_millis(20);
 const FIRST_ROWS: usize = 8;
@@ -28,7 +26,7 @@ impl PhysicalOptimizerRule for PaceJoins {
         let pace = |node: Arc<dyn ExecutionPlan>| {
             let join = match node.downcast_ref::<NestedLoopJoinExec>() {
                 Some(join) => {
-                    let mut sides = [join.left().clone(), Arc::new(Paced(join.right().clone()))].into_iter();
+                    let mut sides = [join.left().clone(), paced(join.right().clone())].into_iter();
                     node.map_children(|old| Ok(Transformed::yes(sides.next().unwrap_or(old))))?.data
                 }
                 None if node.is::<CrossJoinExec>() => node,
@@ -49,46 +47,10 @@ impl PhysicalOptimizerRule for PaceJoins {
 }
 
 /// Hands on as many rows at a time as its reader gets through in one turn.
-#[derive(Debug)]
-struct Paced(Arc<dyn ExecutionPlan>);
-
-impl DisplayAs for Paced {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for Paced {
-    fn name(&self) -> &str {
-        "Paced"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.0]
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self(inputs.swap_remove(0))))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut input = self.0.execute(partition, context)?;
-        let slices = async_stream::try_stream! {
-            let mut rows = FIRST_ROWS;
+fn paced(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    Through::plan("Paced", input, |input, partition, context| {
+        Box::pin(async_stream::try_stream! {
+            let (mut input, mut rows) = (input.execute(partition, context)?, FIRST_ROWS);
             while let Some(mut batch) = input.try_next().await? {
                 while batch.num_rows() > 0 {
                     let (started, taken) = (Instant::now(), rows.min(batch.num_rows()));
@@ -98,7 +60,6 @@ impl ExecutionPlan for Paced {
                     tokio::task::yield_now().await;
                 }
             }
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), slices)))
-    }
+        })
+    })
 }

@@ -172,7 +172,9 @@ pub(crate) fn table_in(table: proto::Table) -> Result<Table> {
 }
 
 fn column_out(column: Column) -> table::Column {
-    let Column { read, exact, lookup, sortable, nullable, indexed, distinct_values, json, .. } = column;
+    let Column { read, exact, lookup, sortable, nullable, indexed, distinct_values, range, json, .. } =
+        column;
+    let (least, greatest) = range.unzip();
     let (lookup, collation) = match lookup {
         Lookup::None => (table::Lookup::None, String::new()),
         Lookup::Text => (table::Lookup::Text, String::new()),
@@ -190,6 +192,8 @@ fn column_out(column: Column) -> table::Column {
         indexed,
         distinct_values,
         json,
+        least,
+        greatest,
     }
 }
 
@@ -201,7 +205,8 @@ fn column_in((field, column): (&FieldRef, table::Column)) -> Column {
         table::Lookup::Collation => Lookup::Collation(column.collation),
         table::Lookup::Superset => Lookup::Superset,
     };
+    let range = column.least.zip(column.greatest);
     let table::Column { read, exact, sortable, nullable, indexed, distinct_values, json, .. } = column;
     let (name, data_type) = (field.name().clone(), field.data_type().clone());
-    Column { name, data_type, read, exact, lookup, sortable, nullable, indexed, distinct_values, json }
+    Column { name, data_type, read, exact, lookup, sortable, nullable, indexed, distinct_values, range, json }
 }

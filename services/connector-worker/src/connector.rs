@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use weir_core::connectors::{Column, Fragment, Output, Table, TableKind};
+use weir_core::names::TableName;
 use weir_core::{Code, Result, Rows};
 use weir_engine::Engine;
+
+use crate::statistics::Statistics;
 
 /// Opening one does no I/O, so a source that is down at the start works once it is up.
 #[async_trait]
@@ -15,6 +18,11 @@ pub(crate) trait Connector: Send + Sync {
 
     /// Asks the source each time, so a changed table is never read by its old columns. The names are exact.
     async fn describe(&self, schema: Option<&str>, name: &str) -> Result<Option<Table>>;
+
+    /// For a source where they cost more than the columns do.
+    async fn statistics(&self, _table: &TableName) -> Result<Option<Statistics>> {
+        Ok(None)
+    }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows>;
 

@@ -10,6 +10,7 @@ mod output;
 mod pool;
 mod postgres;
 mod sqlite;
+mod statistics;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use weir_engine::Engine;
 
 use crate::config::Config;
 use crate::connector::{Connector, Context, Listed};
+use crate::statistics::KnownStatistics;
 
 /// A kind of source, and its connector.
 type Source = (&'static str, Result<Arc<dyn Connector>>);
@@ -50,6 +52,7 @@ pub struct Worker {
     sources: BTreeMap<String, Source>,
     traits: BTreeMap<String, Traits>,
     located: Arc<files::Located>,
+    statistics: KnownStatistics,
 }
 
 /// What is kept of a connection's settings.
@@ -74,6 +77,7 @@ impl Worker {
         Ok(Self {
             located: files::Located::new(configs.iter().flat_map(|(_, config)| config), &context).into(),
             traits: traits.collect(),
+            statistics: KnownStatistics::new(),
             sources: configs.into_iter().map(open).collect(),
         })
     }
@@ -121,7 +125,7 @@ impl Connectors for Worker {
             && !exact_schema.is_some_and(|schema| schema.contains('\0'))
             && let Some(table) = connector.describe(exact_schema, &name.text).await.map_err(&in_connection)?
         {
-            return Ok(table);
+            return self.statistics.add_to(table, connector.as_ref()).await.map_err(in_connection);
         }
         let listed = connector.tables().await.map_err(&in_connection)?;
         let found = match pick(&listed, schema, name)? {
@@ -130,7 +134,8 @@ impl Connectors for Worker {
             }
             None => None,
         };
-        found.ok_or_else(|| unknown_table(connection, schema, name, &listed))
+        let table = found.ok_or_else(|| unknown_table(connection, schema, name, &listed))?;
+        self.statistics.add_to(table, connector.as_ref()).await.map_err(in_connection)
     }
 
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {

@@ -3,12 +3,12 @@
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
-use weir_core::planner::{Explanation, FragmentReport};
+use weir_core::planner::{Explanation, FragmentReport, FragmentRun};
 use weir_core::{Code, Result, Rows, runtime, types};
 
+use crate::compile::Joins;
 use crate::information_schema::{batch, texts};
-use crate::remote::fragments;
-use crate::run::Joins;
+use crate::remote::{FragmentExec, fragments};
 use crate::session::Session;
 use crate::statement::Planned;
 
@@ -23,15 +23,33 @@ impl Session {
             _ => return Err(Code::Unsupported.error("only a query can be explained")),
         };
         let analyzed = self.analyze(plan)?;
-        let plan = self.compile(analyzed.clone(), Joins::Hashed).await?;
+        let whole = self.optimize(analyzed.clone())?;
+        let mut quick = None;
+        if let Some((shortcut, needed)) = self.shortcut(&whole)? {
+            let plan = self.compile(shortcut, Joins::Hashed).await?;
+            let is_enough = !analyze || self.try_shortcut(plan.clone(), needed).await?.is_some();
+            quick = is_enough.then_some(plan);
+        }
+        let plan = match quick {
+            Some(plan) => plan,
+            None => {
+                let plan = self.compile(whole, Joins::Hashed).await?;
+                if analyze {
+                    runtime::offload(self.rows_of(plan.clone())?.batches)
+                        .try_for_each(async |_| Ok(()))
+                        .await?;
+                }
+                plan
+            }
+        };
         // Files, estimates and counts would tell of the rows that a policy hides.
         let is_policed = self.reads.is_policed();
-        let report = |report: &FragmentReport| FragmentReport {
-            estimated_rows: if is_policed { 0 } else { report.estimated_rows },
-            ..report.clone()
+        let report = |fragment: &FragmentExec| FragmentReport {
+            estimated_rows: if is_policed { 0 } else { fragment.report.estimated_rows },
+            actual: (analyze && !is_policed).then(|| fragment.actual()),
+            ..fragment.report.clone()
         };
         let display = if analyze {
-            runtime::offload(self.rows_of(plan.clone())?.batches).try_for_each(async |_| Ok(())).await?;
             DisplayableExecutionPlan::with_metrics(plan.as_ref())
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
@@ -44,7 +62,7 @@ impl Session {
             },
             written: lowered.as_ref().map(|lowered| lowered.written()),
             evaluator: lowered.map(|lowered| lowered.evaluated()),
-            fragments: fragments(&plan).into_iter().map(|fragment| report(&fragment.report)).collect(),
+            fragments: fragments(&plan).into_iter().map(report).collect(),
         })
     }
 }
@@ -60,8 +78,15 @@ pub(crate) fn rows(explanation: Explanation) -> Result<Rows> {
     lines.extend(
         explanation.evaluator.into_iter().flatten().map(|part| ("evaluator".into(), part.expression)),
     );
-    for FragmentReport { connection, runs_on, sql, local, .. } in explanation.fragments {
+    for FragmentReport { connection, runs_on, sql, estimated_rows, local, actual } in explanation.fragments {
         lines.push((format!("{connection} ({runs_on})"), sql));
+        if let Some(FragmentRun { rows, bytes, elapsed_ms, statements, keys }) = actual {
+            let sizes = format!("estimated_rows={estimated_rows}, rows={rows}, bytes={bytes}");
+            lines.push((
+                "ran".into(),
+                format!("{sizes}, elapsed_ms={elapsed_ms}, statements={statements}, keys={keys}"),
+            ));
+        }
         lines.extend(
             local
                 .into_iter()

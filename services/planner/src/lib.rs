@@ -3,7 +3,9 @@
 mod access;
 mod analyze;
 mod calls;
+mod compile;
 mod comprehension;
+mod cost;
 mod default_schema;
 mod explain;
 mod file_tables;
@@ -11,6 +13,7 @@ mod functions;
 mod home;
 mod information_schema;
 mod jobs;
+mod keys;
 mod listing;
 mod manage;
 mod models;
@@ -68,6 +71,7 @@ struct Services {
     clock: Clock,
     persisted: file_tables::Persisted,
     job_turns: tokio::sync::Semaphore,
+    estimator: cost::Estimator,
 }
 
 impl QueryPlanner {
@@ -91,6 +95,7 @@ impl QueryPlanner {
             clock,
             persisted: file_tables::Persisted::new(),
             job_turns,
+            estimator: cost::Estimator::new(),
         }))
     }
 

@@ -1,43 +1,23 @@
 //! The steps from a plan to its rows.
 
-use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use weir_core::footprint::Tracking;
 use weir_core::planner::Query;
 use weir_core::{Code, Result, Rows, types};
 
-use crate::access::{BarrierPlanner, PassSafeFilters};
-use crate::comprehension::FramesPlanner;
+use crate::compile::Joins;
+use crate::explain;
 use crate::remote::{self, FragmentExec};
 use crate::session::Session;
 use crate::statement::Planned;
 use crate::writes::Command;
-use crate::{explain, pushdown};
 
-/// Below this, handing rows to other threads takes longer than the work on them.
-const SMALL_ROWS: usize = 64 * 1024;
-
-/// These copy a projection's expressions into those above it, also the ones that must be computed only once.
-const INLINING_RULES: [&str; 3] =
-    ["eliminate_outer_join", "extract_leaf_expressions", "push_down_leaf_projections"];
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Joins {
-    Hashed,
-    /// Slower, but they spill.
-    Sorted,
-}
+const MAX_SHORTCUT_BYTES: usize = 64 << 20;
 
 struct CancelOnDrop(Arc<Session>);
 
@@ -73,55 +53,46 @@ impl Session {
         Ok(rows.holding(evaluators))
     }
 
-    /// Settles the types. The result has the columns that the caller gets, whatever is done to the plan later.
-    pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
-    }
-
-    pub(crate) async fn compile(
-        &self,
-        analyzed: LogicalPlan,
-        joins: Joins,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut rules = self.state.optimizers().to_vec();
-        if has_volatile_projection(&analyzed) {
-            rules.retain(|rule| !INLINING_RULES.contains(&rule.name()));
-        }
-        if self.reads.is_policed() {
-            rules.extend([Arc::new(PassSafeFilters) as _, Arc::new(PushDownFilter::new()) as _]);
-        }
-        let mut plan = Optimizer::with_rules(rules).optimize(analyzed, &self.state, |_, _| {})?;
-        if self.services.settings.planner.pushdown {
-            plan = pushdown::push_down(plan, &self.state)?;
-        }
-        let mut state = Cow::Borrowed(&self.state);
-        if is_small(&plan) {
-            state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
-        }
-        if self.joins_as_written.load(Ordering::Relaxed) {
-            state.to_mut().config_mut().options_mut().optimizer.join_reordering = false;
-        }
-        if joins == Joins::Sorted {
-            let options = state.to_mut().config_mut().options_mut();
-            options.optimizer.prefer_hash_join = false;
-            // DataFusion plans a sorted join only over several partitions.
-            options.execution.target_partitions = options.execution.target_partitions.max(2);
-        }
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
-            Arc::new(FramesPlanner),
-            Arc::new(BarrierPlanner),
-        ]);
-        Ok(planner.create_physical_plan(&plan, state.as_ref()).await?)
-    }
-
-    /// A hash join can't spill. If one runs out of memory before the first row, the plan starts again without any.
     pub(crate) async fn run(self: &Arc<Self>, plan: LogicalPlan) -> Result<Rows> {
         let plan = self.analyze(plan)?;
         let schema = types::all_nullable(plan.schema().as_arrow());
+        let plan = self.optimize(plan)?;
+        let Some((shortcut, needed)) = self.shortcut(&plan)? else {
+            return Ok(self.run_whole(plan).await?.cast(schema));
+        };
+        let (session, shortcut) = (self.clone(), self.compile(shortcut, Joins::Hashed).await?);
+        let target = schema.clone();
+        let answer = async move {
+            let rows = match session.try_shortcut(shortcut, needed).await? {
+                Some(rows) => rows,
+                None => session.run_whole(plan).await?,
+            };
+            Ok::<_, weir_core::Error>(rows.cast(target).batches)
+        };
+        Ok(Rows::new(schema, futures::TryStreamExt::try_flatten(stream::once(answer))))
+    }
+
+    pub(crate) async fn try_shortcut(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        needed: usize,
+    ) -> Result<Option<Rows>> {
+        let batches = match self.rows_of(plan.clone())?.collect_within(MAX_SHORTCUT_BYTES).await {
+            Err(error) if error.code == Code::OutOfMemory => None,
+            other => other?,
+        };
+        let enough =
+            batches.filter(|batches| batches.iter().map(|batch| batch.num_rows()).sum::<usize>() >= needed);
+        Ok(enough.map(|batches| Rows::new(plan.schema(), stream::iter(batches).map(Ok))))
+    }
+
+    /// A hash join can't spill. If one runs out of memory before the first row, the plan starts again without any.
+    async fn run_whole(self: &Arc<Self>, plan: LogicalPlan) -> Result<Rows> {
         let hashed = self.compile(plan.clone(), Joins::Hashed).await?;
         if !has_hash_join(&hashed) {
-            return Ok(self.rows_of(hashed)?.cast(schema));
+            return self.rows_of(hashed);
         }
+        let schema = hashed.schema();
         let (session, mut batches) = (self.clone(), self.rows_of(hashed)?.batches.fuse());
         let batches = async_stream::try_stream! {
             match batches.next().await {
@@ -136,7 +107,7 @@ impl Session {
                 yield batch?;
             }
         };
-        Ok(Rows::new(schema.clone(), batches).cast(schema))
+        Ok(Rows::new(schema, batches))
     }
 
     pub(crate) fn rows_of(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
@@ -153,31 +124,4 @@ impl Session {
 
 fn has_hash_join(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.is::<HashJoinExec>() || plan.children().into_iter().any(has_hash_join)
-}
-
-fn has_volatile_projection(plan: &LogicalPlan) -> bool {
-    let search = plan.apply_with_subqueries(|node| match node {
-        LogicalPlan::Projection(node) if node.expr.iter().any(Expr::is_volatile) => {
-            Ok(TreeNodeRecursion::Stop)
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    });
-    search.is_ok_and(|end| end == TreeNodeRecursion::Stop)
-}
-
-/// Whether each table of the plan is known to be small, and nothing multiplies their rows.
-fn is_small(plan: &LogicalPlan) -> bool {
-    let mut small = true;
-    let _ = plan.apply_with_subqueries(|node| {
-        small &= match node {
-            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-                .ok()
-                .and_then(|table| table.statistics()?.num_rows.get_value().copied())
-                .is_some_and(|rows| rows <= SMALL_ROWS),
-            LogicalPlan::Unnest(_) => false,
-            other => other.inputs().len() < 2,
-        };
-        Ok(TreeNodeRecursion::Continue)
-    });
-    small
 }

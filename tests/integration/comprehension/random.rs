@@ -279,7 +279,7 @@ async fn the_plan_agrees_with_the_evaluator() {
     let project = Project::with_databases(&(generator.table("one") + &generator.table("two"))).await;
     let servers = Shape::BOTH.map(|shape| Server::with(&project, shape, &[]));
     let rounds = number_setting("WEIR_TEST_ROUNDS", 150);
-    let (mut differences, mut with_values, mut raised, mut also_raised) = (Vec::new(), 0, 0, 0);
+    let (mut differences, mut with_values, mut raised, mut silent) = (Vec::new(), 0, 0, Vec::new());
     for round in 0..rounds as usize {
         let query = generator.query();
         // Inside a lambda, all of it is the evaluator's.
@@ -300,7 +300,7 @@ async fn the_plan_agrees_with_the_evaluator() {
                             .is_none_or(|own| own.body["code"].as_str().unwrap().ends_with("Error")) =>
                 {
                     raised += 1;
-                    also_raised += u64::from(found.is_err());
+                    silent.extend(found.is_ok().then(|| format!("{query}\n{error}")));
                 }
                 (found, _) => {
                     let text = |outcome: &Result<Value, crate::support::Problem>| {
@@ -317,7 +317,8 @@ async fn the_plan_agrees_with_the_evaluator() {
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     assert!(
-        with_values > rounds && also_raised * 4 >= raised * 3,
-        "{with_values} had values; {also_raised} of {raised} raised"
+        with_values > rounds && silent.len() * 4 <= raised,
+        "{with_values} had values; of {raised} that should raise, these did not:\n{}",
+        silent.join("\n")
     );
 }

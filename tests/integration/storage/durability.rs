@@ -47,6 +47,9 @@ async fn a_kill_loses_no_write_and_leaves_none_half_done() {
         };
         let compact = async { while writing.post("/v1/tables/t/compact").send().await.is_ok() {} };
         let kill = async {
+            // On a busy machine, no write might otherwise ever get through.
+            let all_wrote = async || acknowledged.iter().all(|last| last.load(Ordering::SeqCst) > 0);
+            eventually("each writer has written", PATIENCE, all_wrote).await;
             tokio::time::sleep(Duration::from_millis(random.random_range(20..500))).await;
             std::process::Command::new("kill").args(["-KILL", &pid]).status().unwrap();
         };
@@ -63,7 +66,6 @@ async fn a_kill_loses_no_write_and_leaves_none_half_done() {
             );
         }
     }
-    assert!(acknowledged.iter().all(|last| last.load(Ordering::SeqCst) > 0), "nothing was written");
 
     // What the crashes left is cleaned up, and the folder for other tools is whole again.
     eventually("only live files are left", PATIENCE, async || {

@@ -12,6 +12,7 @@ use futures::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Row, TypeInfo};
 use weir_core::connectors::{self, Dialect, Fragment, Table};
+use weir_core::names::TableName;
 use weir_core::runtime::{self, Output};
 use weir_core::{Result, Rows};
 
@@ -20,6 +21,7 @@ use crate::connector::{Connector, Listed};
 use crate::decode::{BatchBuilder, WRONG_WIDTH};
 use crate::output::Plan;
 use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
+use crate::statistics::Statistics;
 
 struct MySql {
     name: String,
@@ -46,6 +48,13 @@ impl Connector for MySql {
         let table = schema::table(lease.connection(), &self.name, schema, name).await.map_err(failure)?;
         lease.release();
         Ok(table)
+    }
+
+    async fn statistics(&self, table: &TableName) -> Result<Option<Statistics>> {
+        let mut lease = self.pool.lease().await?;
+        let statistics = schema::statistics(lease.connection(), table).await.map_err(failure)?;
+        lease.release();
+        Ok(Some(statistics))
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {

@@ -9,6 +9,7 @@ use weir_core::types;
 
 use crate::connector::Listed;
 use crate::pool::uncached;
+use crate::statistics::{ColumnStatistics, Statistics};
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// `max_sort_length`, less room for the stored length.
@@ -100,16 +101,29 @@ pub(super) async fn table(
             });
         }
     }
+    Ok(Some(table))
+}
+
+pub(super) async fn statistics(
+    connection: &mut MySqlConnection,
+    table: &TableName,
+) -> sqlx::Result<Statistics> {
+    let (TableName { schema, name, .. }, mut statistics) = (table, Statistics::default());
     for row in
         sqlx::query(STATISTICS).bind(schema).bind(name).bind(schema).bind(name).fetch_all(connection).await?
     {
-        let (name, count) = (text(&row, 0)?, u64::try_from(number(&row, 1)?).ok().filter(|count| *count > 0));
-        match table.columns.iter_mut().find(|column| column.name == name) {
-            Some(column) => (column.indexed, column.distinct_values) = (true, count),
-            None => table.estimated_rows = count,
+        let count = u64::try_from(number(&row, 1)?).ok().filter(|count| *count > 0);
+        match text(&row, 0)? {
+            "" => statistics.rows = count,
+            name => statistics.columns.push(ColumnStatistics {
+                name: name.into(),
+                indexed: true,
+                distinct: count,
+                range: None,
+            }),
         }
     }
-    Ok(Some(table))
+    Ok(statistics)
 }
 
 /// The protocol names a decimal's digits, but sqlx hides them: they come from its table, or are as many as may be needed.

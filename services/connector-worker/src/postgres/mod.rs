@@ -11,12 +11,14 @@ use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{ConnectOptions, Row};
 use weir_core::connectors::{COLUMN, Column, Dialect, Fragment, Output, Table};
+use weir_core::names::TableName;
 use weir_core::{Code, Result, Rows};
 
 use crate::config::Config;
 use crate::connector::{Connector, Listed};
 use crate::output::Plan;
 use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
+use crate::statistics::Statistics;
 
 /// Holds what Postgres's own division and `avg` give for ordinary values.
 const DEFAULT_NUMERIC_SCALE: u8 = 20;
@@ -58,6 +60,13 @@ impl Connector for Postgres {
         let table = self.read_table(lease.connection(), schema, name).await.map_err(failure)?;
         lease.release();
         Ok(table)
+    }
+
+    async fn statistics(&self, table: &TableName) -> Result<Option<Statistics>> {
+        let mut lease = self.pool.lease().await?;
+        let statistics = schema::statistics(lease.connection(), table).await.map_err(failure)?;
+        lease.release();
+        Ok(Some(statistics))
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {

@@ -10,6 +10,7 @@ use weir_core::types;
 use super::Postgres;
 use crate::connector::Listed;
 use crate::pool::uncached;
+use crate::statistics::{ColumnStatistics, Statistics};
 
 const TABLES: &str = r"
     SELECT n.nspname::text, c.relname::text, c.relkind IN ('v', 'm'), n.nspname IS NOT DISTINCT FROM current_schema()
@@ -20,7 +21,7 @@ const TABLES: &str = r"
 
 /// A domain is read as its base type. `type` is a built-in type's name, or that of an array's items.
 const COLUMNS: &str = r"
-    SELECT n.nspname::text AS schema, c.reltuples::float8 AS rows, a.attname::text AS name,
+    SELECT n.nspname::text AS schema, a.attname::text AS name,
         CASE WHEN item.typnamespace = 'pg_catalog'::regnamespace THEN item.typname::text ELSE '' END AS type,
         item.oid <> base.oid AS array,
         CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END AS modifier,
@@ -28,10 +29,7 @@ const COLUMNS: &str = r"
         coalesce(co.collisdeterministic, true) AS deterministic,
         getdatabaseencoding() IN ('UTF8', 'SQL_ASCII') AS utf8,
         NOT (a.attnotnull AND c.relkind IN ('r', 'p') AND NOT EXISTS
-            (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated)) AS nullable,
-        EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum) AS indexed,
-        (SELECT max(s.n_distinct)::float8 FROM pg_stats s
-            WHERE s.schemaname = n.nspname AND s.tablename = c.relname AND s.attname = a.attname) AS distinct
+            (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated)) AS nullable
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -44,11 +42,24 @@ const COLUMNS: &str = r"
         AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
     ORDER BY a.attnum";
 
-/// The same for a query's result, given each column's name and type, and the table and column that it comes from.
+const STATISTICS: &str = r"
+    SELECT c.reltuples::float8, a.attname::text, s.n_distinct::float8, s.bounds[1], s.bounds[cardinality(s.bounds)],
+        EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum)
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+    JOIN pg_type t ON t.oid = a.atttypid
+    LEFT JOIN LATERAL (
+        SELECT n_distinct, CASE WHEN t.typcategory IN ('N', 'D') THEN histogram_bounds::text::text[] END AS bounds
+        FROM pg_stats WHERE schemaname = n.nspname AND tablename = c.relname AND attname = a.attname
+        ORDER BY inherited DESC LIMIT 1) s ON true
+    WHERE c.relname = $2::name AND n.nspname = $1::name";
+
+/// The columns of a query's result, given each column's name and type, and the table and column that it comes from.
 const RESULT_COLUMNS: &str = r"
     SELECT r.name, CASE WHEN item.typnamespace = 'pg_catalog'::regnamespace THEN item.typname::text ELSE '' END AS type,
         item.oid <> base.oid AS array, coalesce(a.atttypmod, -1) AS modifier, true AS default_collation,
-        true AS deterministic, true AS utf8, true AS nullable, false AS indexed, NULL::float8 AS distinct
+        true AS deterministic, true AS utf8, true AS nullable
     FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int2[]) WITH ORDINALITY r (name, type, relation, number, position)
     JOIN pg_type base ON base.oid = r.type::oid
     JOIN pg_type item ON item.oid = CASE WHEN base.typcategory = 'A' AND base.typname LIKE '\_%'
@@ -61,6 +72,22 @@ pub(super) async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<Li
     Ok(rows.into_iter().map(Listed::from).collect())
 }
 
+pub(super) async fn statistics(connection: &mut PgConnection, table: &TableName) -> sqlx::Result<Statistics> {
+    type Found = (f64, String, Option<f64>, Option<String>, Option<String>, bool);
+    let found: Vec<Found> =
+        sqlx::query_as(STATISTICS).bind(&table.schema).bind(&table.name).fetch_all(connection).await?;
+    let whole = |count: f64| (count >= 1.0).then_some(count as u64);
+    let rows = found.first().and_then(|(rows, ..)| whole(*rows));
+    let column = |(rows, name, distinct, least, most, indexed): Found| ColumnStatistics {
+        name,
+        indexed,
+        // A negative count is a share of the rows.
+        distinct: distinct.and_then(|count| whole(if count < 0.0 { -count * rows } else { count })),
+        range: least.zip(most),
+    };
+    Ok(Statistics { rows, columns: found.into_iter().map(column).collect() })
+}
+
 impl Postgres {
     pub(super) async fn read_table(
         &self,
@@ -70,12 +97,11 @@ impl Postgres {
     ) -> sqlx::Result<Option<Table>> {
         let rows = sqlx::query(COLUMNS).bind(schema).bind(name).fetch_all(connection).await?;
         let Some(first) = rows.first() else { return Ok(None) };
-        let estimated_rows = Some(first.try_get::<f64, _>("rows")?).filter(|rows| *rows > 0.0);
         Ok(Some(Table {
             name: TableName::new(&self.name, first.try_get::<String, _>("schema")?, name),
             dialect: Dialect::Postgres,
-            columns: rows.iter().map(|row| self.column(row, estimated_rows)).collect::<sqlx::Result<_>>()?,
-            estimated_rows: estimated_rows.map(|rows| rows as u64),
+            columns: rows.iter().map(|row| self.column(row)).collect::<sqlx::Result<_>>()?,
+            estimated_rows: None,
             provider: None,
         }))
     }
@@ -93,10 +119,10 @@ impl Postgres {
             .bind(columns.clone().map(|column| id(column.type_info().oid())).collect::<Vec<_>>())
             .bind(columns.clone().map(|column| id(column.relation_id())).collect::<Vec<_>>())
             .bind(columns.map(|column| column.relation_attribute_no().unwrap_or(0)).collect::<Vec<_>>());
-        query.fetch_all(connection).await?.iter().map(|row| self.column(row, None)).collect()
+        query.fetch_all(connection).await?.iter().map(|row| self.column(row)).collect()
     }
 
-    fn column(&self, row: &PgRow, rows: Option<f64>) -> sqlx::Result<Column> {
+    fn column(&self, row: &PgRow) -> sqlx::Result<Column> {
         let (name, type_name): (String, &str) = (row.try_get("name")?, row.try_get("type")?);
         let native = self.native_type(type_name, row.try_get("modifier")?);
         let column = match native {
@@ -110,19 +136,8 @@ impl Postgres {
             Some(data_type) => Column::plain(name, data_type),
             None => text_column(name, type_name, row)?,
         };
-        // A negative count is a share of the rows.
-        let distinct: Option<f64> = row.try_get("distinct")?;
-        let distinct =
-            distinct.and_then(|count| if count < 0.0 { Some(-count * rows?) } else { Some(count) });
-        let distinct_values = distinct.filter(|count| *count >= 1.0).map(|count| count as u64);
         let json = column.data_type.is_string() && matches!(type_name, "json" | "jsonb");
-        Ok(Column {
-            indexed: row.try_get("indexed")?,
-            nullable: row.try_get("nullable")?,
-            distinct_values,
-            json,
-            ..column
-        })
+        Ok(Column { nullable: row.try_get("nullable")?, json, ..column })
     }
 
     /// `None` for the types that are read as their text.

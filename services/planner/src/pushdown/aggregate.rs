@@ -18,13 +18,12 @@ pub(super) fn fold(
 ) -> Result<Select, Reason> {
     let mut select = input.filterable(aliases);
     let writer = select.writer(schema);
-    let (mut keys, mut terms, mut groups) = (Vec::new(), Vec::new(), 1.0);
+    let (mut keys, mut terms) = (Vec::new(), Vec::new());
     for expr in &node.group_expr {
         if matches!(expr, Expr::GroupingSet(_)) {
             return Err("grouping sets are not pushed to sources".into());
         }
         let (key, sql) = (writer.key(expr)?, writer.compared(expr)?);
-        groups *= key.distinct.unwrap_or(select.rows.sqrt());
         // A database accepts a key in the select list only as it stands in GROUP BY.
         terms.push(Term { label: key.label, ..writer.computed(expr, sql.clone())? });
         if !keys.contains(&sql) {
@@ -34,7 +33,6 @@ pub(super) fn fold(
     for expr in &node.aggr_expr {
         terms.push(Term { is_constant: false, ..writer.computed(expr, call(&writer, expr)?)? });
     }
-    select.rows = if keys.is_empty() { 1.0 } else { select.rows.min(groups) };
     (select.terms, select.group_by) = (terms, Some(keys));
     Ok(select)
 }

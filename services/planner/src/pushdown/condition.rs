@@ -74,25 +74,6 @@ impl Writer<'_> {
             _ => None,
         }
     }
-
-    /// A guess at the share of rows that a condition keeps.
-    pub(super) fn selectivity(&self, expr: &Expr) -> f64 {
-        let one_value = |operand| 1.0 / self.column(operand).and_then(|term| term.distinct).unwrap_or(20.0);
-        let either = |negated, share: f64| if negated { 1.0 - share.min(0.9) } else { share.min(1.0) };
-        match expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-                Operator::And => self.selectivity(left) * self.selectivity(right),
-                Operator::Or => (self.selectivity(left) + self.selectivity(right)).min(1.0),
-                Operator::Eq | Operator::NotEq => either(*op == Operator::NotEq, one_value(left)),
-                _ => 0.4,
-            },
-            Expr::InList(list) => either(list.negated, one_value(&list.expr) * list.list.len() as f64),
-            Expr::Like(like) => either(like.negated, 0.1),
-            Expr::IsNull(_) => 0.1,
-            Expr::IsNotNull(_) => 0.9,
-            _ => 0.5,
-        }
-    }
 }
 
 fn against_values(writer: &Writer, column: &Expr, op: Operator, values: &[Expr]) -> Option<IndexTest> {

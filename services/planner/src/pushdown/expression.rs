@@ -70,7 +70,7 @@ impl Writer<'_> {
             stored: None,
             is_column: false,
             is_constant: inputs.iter().all(|term| term.is_constant),
-            distinct: self.column(expr).and_then(|term| term.distinct),
+            is_original: self.column(expr).is_some_and(|term| term.is_original),
             data_type,
         })
     }

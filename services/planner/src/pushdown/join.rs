@@ -19,6 +19,7 @@ pub(super) fn fold(
     join: &Join,
     left: &Remote,
     right: &Remote,
+    matches: f64,
     aliases: &mut Aliases,
 ) -> Result<Select, Reason> {
     use JoinType::*;
@@ -42,12 +43,13 @@ pub(super) fn fold(
     let (outer, inner) = if swapped { (right, left) } else { (left, right) };
     let schema = outer.schema.join(&inner.schema).map_err(|error| error.to_string())?;
 
+    let (outer_rows, inner_rows) = (outer.estimate.rows, inner.estimate.rows);
     let mut select = outer.select.clone().fenced(aliases);
     let mut inner = inner.select.clone().fenced(aliases);
     if kind == Left && inner.terms.iter().any(|term| !term.is_column) {
         inner = inner.nest(aliases);
     }
-    let (outer_width, outer_rows) = (select.terms.len(), select.rows);
+    let outer_width = select.terms.len();
     select.terms.append(&mut inner.terms);
     let writer = select.writer(&schema);
 
@@ -61,19 +63,14 @@ pub(super) fn fold(
             Pushed::Superset(_, reason) | Pushed::Local(reason) => return Err(reason),
         }
     }
-    if outer_rows * inner.rows > FEW_PAIRS
+    if outer_rows * inner_rows > FEW_PAIRS
         && !keys.iter().any(|(outer, inner)| finds_quickly(&writer, outer, inner, kind))
     {
         return Err(format!("{} has no index for it", select.dialect.name()));
     }
-    let distinct = |key| writer.column(key).and_then(|term| term.distinct);
-    let most_distinct =
-        keys.iter().flat_map(|(outer, inner)| [distinct(outer), distinct(inner)]).flatten().reduce(f64::max);
-    let matches =
-        most_distinct.map_or(outer_rows.max(inner.rows), |distinct| outer_rows * inner.rows / distinct);
     if matches!(kind, Inner | Left)
         && keys.len() == 1
-        && matches > FEW_PAIRS.max(4.0 * (outer_rows + inner.rows))
+        && matches > FEW_PAIRS.max(4.0 * (outer_rows + inner_rows))
     {
         return Err("it would multiply the rows".into());
     }
@@ -93,14 +90,12 @@ pub(super) fn fold(
             return Err("it joins too many tables for one statement".into());
         }
         select.from = From::Join(from);
-        select.rows = if kind == Left { matches.max(outer_rows) } else { matches };
         select.terms.rotate_left(if swapped { outer_width } else { 0 });
     } else {
         let not = if kind == LeftAnti { "NOT " } else { "" };
         select.conditions.push(format!("{not}EXISTS (SELECT 1 FROM {} WHERE {on})", inner.from));
-        select.rows = if kind == LeftSemi { matches.min(outer_rows) } else { outer_rows / 2.0 };
         select.terms.truncate(outer_width);
-        select.from = select.from.with_subquery();
+        select.from = select.from.whole();
     }
     Ok(select)
 }

@@ -5,20 +5,18 @@ mod aggregate;
 mod condition;
 mod expression;
 mod join;
+mod keys;
 mod literal;
 mod select;
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, FetchType, Filter, LogicalPlan, LogicalPlanBuilder, SkipType};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use weir_core::names::number_repeats;
 use weir_core::planner::LocalWork;
 
@@ -26,19 +24,19 @@ use self::condition::Pushed;
 pub(crate) use self::expression::widens;
 pub(crate) use self::select::{Aliases, Select};
 use crate::access::Barrier;
-use crate::remote::{FragmentTable, SourceTable};
+use crate::cost::{Estimate, Estimator, with_inputs};
+use crate::remote::{FragmentTable, MAX_SHARED_ROWS, SourceTable};
 
 /// Why something stays local.
 type Reason = String;
 
-pub(crate) fn push_down(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let mut folder = Folder::default();
-    let plan = folder.fold(plan)?.into_plan(None)?;
-    if !folder.found_source {
-        return Ok(plan);
-    }
-    // Columns that only a pushed filter read are no longer needed.
-    Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, state, |_, _| {})
+pub(crate) fn push_down(plan: LogicalPlan, estimator: &Estimator) -> Result<LogicalPlan> {
+    let mut aggregates = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        aggregates.extend(matches!(node, LogicalPlan::Aggregate(_)).then(|| node.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Folder { aliases: Aliases::default(), estimator, aggregates }.fold(plan)?.into_plan(None)
 }
 
 enum Folded {
@@ -50,6 +48,7 @@ enum Folded {
 struct Remote {
     select: Select,
     schema: Arc<DFSchema>,
+    estimate: Estimate,
     /// Set while the subtree ends in a projection that computes: the subtree below, and that projection.
     /// Weir computes faster than a database, so it is pushed only for the sake of an operator above.
     before_projection: Option<(Box<Remote>, LogicalPlan)>,
@@ -77,7 +76,7 @@ impl Remote {
             .zip(names)
             .map(|(field, name)| field.as_ref().clone().with_name(name));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let table = Arc::new(FragmentTable { select: self.select, schema, local });
+        let table = Arc::new(FragmentTable { select: self.select, estimate: self.estimate, schema, local });
         let scan = LogicalPlanBuilder::scan("fragment", provider_as_source(table), None)?;
         let columns = scan.schema().columns().into_iter().zip(self.schema.columns());
         let columns: Vec<_> = columns
@@ -87,19 +86,15 @@ impl Remote {
     }
 }
 
-fn with_inputs(node: LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
-    let mut inputs = inputs.into_iter();
-    Ok(node.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
-}
-
-#[derive(Default)]
-struct Folder {
+struct Folder<'a> {
     aliases: Aliases,
-    found_source: bool,
+    estimator: &'a Estimator,
+    aggregates: Vec<LogicalPlan>,
 }
 
-impl Folder {
+impl Folder<'_> {
     fn fold(&mut self, plan: LogicalPlan) -> Result<Folded> {
+        let is_repeated = self.aggregates.iter().filter(|aggregate| **aggregate == plan).count() > 1;
         let plan =
             plan.map_subqueries(|subquery| Ok(Transformed::yes(self.fold(subquery)?.into_plan(None)?)))?.data;
         let mut inputs = Vec::new();
@@ -110,22 +105,27 @@ impl Folder {
             Ok(Transformed::yes(LogicalPlan::EmptyRelation(hole)))
         })?;
         let node = node.data;
-        if let LogicalPlan::TableScan(scan) = &node {
-            let provider = source_as_provider(&scan.source)?;
-            let Some(table) = provider.downcast_ref::<SourceTable>() else { return Ok(Folded::Local(node)) };
-            self.found_source = true;
-            let select = Select::table(table, &mut self.aliases).keep(scan.projection.as_deref());
-            return Ok(remote(select, &node, None));
-        }
         let remotes: Option<Vec<_>> = inputs
             .iter()
             .map(|input| if let Folded::Remote(r) = input { Some(r.as_ref()) } else { None })
             .collect();
+        let estimates: Vec<_> = remotes.iter().flatten().map(|input| input.estimate.clone()).collect();
+        let estimate = self.estimator.node(&node, &estimates);
+        let (rows, schema) = (estimate.rows, node.schema().clone());
+        let remote = |select, before_projection| {
+            Folded::Remote(Box::new(Remote { select, schema, estimate, before_projection }))
+        };
+        if let LogicalPlan::TableScan(scan) = &node {
+            let provider = source_as_provider(&scan.source)?;
+            let Some(table) = provider.downcast_ref::<SourceTable>() else { return Ok(Folded::Local(node)) };
+            let select = Select::table(table, &mut self.aliases).keep(scan.projection.as_deref());
+            return Ok(remote(select, None));
+        }
         let outcome = match (&node, remotes.as_deref()) {
             (LogicalPlan::Filter(filter), Some([input])) => return self.filter(filter, input),
             (_, Some([input])) if Barrier::of(&node).is_some() => Ok(input.select.clone().policed()),
             (LogicalPlan::Join(join), Some([left, right])) => {
-                join::fold(join, left, right, &mut self.aliases)
+                join::fold(join, left, right, rows, &mut self.aliases)
             }
             (LogicalPlan::Join(_), _) => Err("the other side is not in the same source".into()),
             (_, Some([input])) => self.operator(&node, input),
@@ -134,8 +134,14 @@ impl Folder {
         match outcome {
             // The source picks the top rows, and Weir orders them: a fragment promises no order.
             Ok(select) if matches!(node, LogicalPlan::Sort(_)) => {
-                let top_rows = remote(select, &node, None).into_plan(None)?;
+                let top_rows = remote(select, None).into_plan(None)?;
                 with_inputs(node, vec![top_rows]).map(Folded::Local)
+            }
+            Ok(select) if is_repeated && rows <= MAX_SHARED_ROWS => {
+                let reason = "the query needs these groups again, and they are read once".into();
+                remote(select, None)
+                    .into_plan(Some(LocalWork { operation: "the rest".into(), reason }))
+                    .map(Folded::Local)
             }
             Ok(select) => {
                 let deferred = match (inputs.pop(), &node) {
@@ -147,7 +153,7 @@ impl Folder {
                     }
                     _ => None,
                 };
-                Ok(remote(select, &node, deferred))
+                Ok(remote(select, deferred))
             }
             Err(reason) => {
                 let work = LocalWork { operation: operation(&node), reason };
@@ -183,7 +189,7 @@ impl Folder {
     /// Each condition that the source can't decide exactly stays in a local filter, and ends the fold.
     fn filter(&mut self, filter: &Filter, input: &Remote) -> Result<Folded> {
         let mut select = input.select.clone().fenced(&mut self.aliases);
-        let (mut kept, mut local) = (Vec::new(), Vec::new());
+        let (mut sent, mut kept, mut local) = (Vec::new(), Vec::new(), Vec::new());
         for condition in split_conjunction(&filter.predicate) {
             let writer = select.writer(&input.schema);
             let (sql, reason) = match writer.condition(condition) {
@@ -192,7 +198,7 @@ impl Folder {
                 Pushed::Local(reason) => (None, Some(reason)),
             };
             if let Some(sql) = sql {
-                select.rows *= writer.selectivity(condition);
+                sent.push(condition);
                 select.conditions.push(sql);
             }
             if let Some(reason) = reason {
@@ -200,7 +206,8 @@ impl Folder {
                 local.push(LocalWork { operation: format!("filter {}", condition.human_display()), reason });
             }
         }
-        let remote = Remote { select, schema: input.schema.clone(), before_projection: None };
+        let estimate = self.estimator.filtered(&input.estimate, &sent, &input.schema);
+        let remote = Remote { select, schema: input.schema.clone(), estimate, before_projection: None };
         Ok(match conjunction(kept) {
             None => Folded::Remote(remote.into()),
             Some(rest) => {
@@ -208,14 +215,6 @@ impl Folder {
             }
         })
     }
-}
-
-fn remote(
-    select: Select,
-    node: &LogicalPlan,
-    before_projection: Option<(Box<Remote>, LogicalPlan)>,
-) -> Folded {
-    Folded::Remote(Box::new(Remote { select, schema: node.schema().clone(), before_projection }))
 }
 
 fn operation(node: &LogicalPlan) -> String {

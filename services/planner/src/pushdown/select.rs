@@ -13,9 +13,6 @@ use super::expression::{Writer, output_cast};
 use crate::remote::SourceTable;
 use crate::session::Session;
 
-/// For a view, or a table that was never analysed.
-const UNKNOWN_ROWS: f64 = 10_000.0;
-
 /// Keeps the tables of a fragment apart.
 #[derive(Default)]
 pub(crate) struct Aliases(usize);
@@ -42,7 +39,8 @@ pub(crate) struct Term {
     /// False for an expression, which an outer join would not turn into NULL.
     pub(super) is_column: bool,
     pub(super) is_constant: bool,
-    pub(crate) distinct: Option<f64>,
+    /// Whether its values are those of a table's column, so that a test of it can't fail wherever the source makes it.
+    pub(super) is_original: bool,
 }
 
 /// A term that is a table's own column.
@@ -68,7 +66,6 @@ pub(crate) struct Select {
     limit: Option<(usize, usize)>,
     /// Set while it has a policy's condition, which a source could test after a condition of the caller's.
     is_policed: bool,
-    pub(crate) rows: f64,
 }
 
 #[derive(Debug, Clone)]
@@ -79,8 +76,8 @@ pub(super) enum From {
 }
 
 impl From {
-    /// No longer one table alone: each of its ranges would run the subquery again.
-    pub(super) fn with_subquery(self) -> Self {
+    /// Not to be read in ranges, each of which would run a subquery or look up keys again.
+    pub(super) fn whole(self) -> Self {
         if let Self::Table { .. } = self { Self::Nested(self.to_string()) } else { self }
     }
 }
@@ -114,7 +111,7 @@ impl Select {
                 sortable: column.sortable,
                 is_column: true,
                 is_constant: false,
-                distinct: column.distinct_values.map(|count| count as f64),
+                is_original: true,
             }
         });
         Self {
@@ -131,7 +128,6 @@ impl Select {
             order_by: Vec::new(),
             limit: None,
             is_policed: false,
-            rows: table.estimated_rows.map_or(UNKNOWN_ROWS, |rows| rows as f64),
         }
     }
 
@@ -153,6 +149,15 @@ impl Select {
     /// In a form that takes a GROUP BY or an ORDER BY.
     pub(super) fn filterable(self, aliases: &mut Aliases) -> Self {
         if self.group_by.is_some() || self.limit.is_some() { self.nest(aliases) } else { self }
+    }
+
+    pub(super) fn looking_up(mut self, keys: String) -> Self {
+        self.conditions.push(keys);
+        Self { from: self.from.whole(), ..self }
+    }
+
+    pub(super) fn has_limit(&self) -> bool {
+        self.limit.is_some()
     }
 
     pub(super) fn policed(self) -> Self {
@@ -219,7 +224,7 @@ impl Select {
         if self.limit.is_some() {
             self = self.nest(aliases);
         }
-        Self { limit: Some((rows.min(i64::MAX as usize), skip)), rows: self.rows.min(rows as f64), ..self }
+        Self { limit: Some((rows.min(i64::MAX as usize), skip)), ..self }
     }
 
     pub(super) fn top(
@@ -257,7 +262,7 @@ impl Select {
         )
     }
 
-    pub(crate) fn fragment(&self) -> Fragment {
+    pub(crate) fn fragment(&self, estimated_rows: f64) -> Fragment {
         let list = self.terms.iter().enumerate().map(|(index, term)| match self.dialect {
             Dialect::Weir => format!("{} AS c{index}", term.read),
             _ => term.read.clone(),
@@ -275,7 +280,7 @@ impl Select {
                     "{sql} {}",
                     if self.conditions.is_empty() { "WHERE" } else { "AND" }
                 ),
-                estimated_rows: self.rows as u64,
+                estimated_rows: estimated_rows as u64,
             }),
             _ => None,
         };

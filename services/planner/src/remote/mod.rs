@@ -1,6 +1,7 @@
 //! The plan nodes that read a source: its table, and a fragment of SQL over its tables.
 
 mod exec;
+mod repeats;
 
 use std::sync::Arc;
 
@@ -12,10 +13,12 @@ use datafusion::common::{Result, Statistics, project_schema};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use weir_core::connectors::{Column, Table};
-use weir_core::planner::{FragmentReport, LocalWork};
+use weir_core::planner::LocalWork;
 
 pub(crate) use self::exec::{FragmentExec, fragments, with_columns};
+pub(crate) use self::repeats::{MAX_SHARED_ROWS, share_repeats};
 use crate::access::PolicedTable;
+use crate::cost::Estimate;
 use crate::pushdown::{Aliases, Select};
 use crate::session::Session;
 
@@ -64,7 +67,9 @@ impl TableProvider for SourceTable {
         let local =
             vec![LocalWork { operation: "everything".into(), reason: "planner.pushdown is false".into() }];
         let select = Select::table(self, &mut Aliases::default());
-        FragmentTable { select, schema: self.schema(), local }.scan(state, projection, &[], None).await
+        FragmentTable { select, estimate: Estimate::of_table(self), schema: self.schema(), local }
+            .scan(state, projection, &[], None)
+            .await
     }
 }
 
@@ -72,6 +77,7 @@ impl TableProvider for SourceTable {
 #[derive(Debug)]
 pub(crate) struct FragmentTable {
     pub(crate) select: Select,
+    pub(crate) estimate: Estimate,
     pub(crate) schema: SchemaRef,
     pub(crate) local: Vec<LocalWork>,
 }
@@ -94,37 +100,20 @@ impl TableProvider for FragmentTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = project_schema(&self.schema, projection)?;
-        let select = self.select.clone().keep(projection.map(Vec::as_slice));
-        let fragment = select.fragment();
-        let report = FragmentReport {
-            connection: fragment.connection.clone(),
-            runs_on: select.dialect.name().into(),
-            sql: fragment.sql.clone(),
-            estimated_rows: select.rows.ceil() as u64,
-            local: self.local.clone(),
-        };
-        Ok(Arc::new(FragmentExec::new(
-            select.session.clone(),
-            fragment,
-            report,
-            statistics(&select, &schema),
-            schema,
-        )))
+        let kept = projection.map(Vec::as_slice);
+        let (select, estimate) = (self.select.clone().keep(kept), self.estimate.clone().keep(kept));
+        let statistics = statistics(&estimate, &schema);
+        Ok(Arc::new(FragmentExec::planned(select, estimate, self.local.clone(), statistics, schema)))
     }
 }
 
-/// They choose which side of a local join is built into a hash table.
-fn statistics(select: &Select, schema: &SchemaRef) -> Statistics {
+/// For the joins whose sides are left to DataFusion.
+fn statistics(estimate: &Estimate, schema: &SchemaRef) -> Statistics {
     const TEXT_BYTES: usize = 32;
-    let rows = select.rows.ceil() as usize;
+    let rows = estimate.rows.ceil() as usize;
     let width: usize =
         schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(TEXT_BYTES)).sum();
-    let mut statistics = Statistics::new_unknown(schema)
+    Statistics::new_unknown(schema)
         .with_num_rows(Precision::Inexact(rows))
-        .with_total_byte_size(Precision::Inexact(rows.saturating_mul(width)));
-    for (column, term) in statistics.column_statistics.iter_mut().zip(&select.terms) {
-        column.distinct_count =
-            term.distinct.map_or(Precision::Absent, |count| Precision::Inexact(count as usize));
-    }
-    statistics
+        .with_total_byte_size(Precision::Inexact(rows.saturating_mul(width)))
 }

@@ -105,6 +105,8 @@ struct Fragment {
     estimated_rows: u64,
     /// Each `operation` that stayed in Weir, with its `reason`.
     local: Vec<Document>,
+    /// After EXPLAIN ANALYZE: `rows`, `bytes`, `elapsed_ms`, `statements` and `keys`.
+    actual: Option<Document>,
 }
 
 #[derive(ToSchema)]

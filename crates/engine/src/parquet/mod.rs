@@ -1,5 +1,7 @@
 //! A known list of Parquet files as one table.
 
+mod read;
+
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -8,11 +10,9 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::common::pruning::PrunableStatistics;
 use datafusion::common::{DataFusionError, Result, Statistics};
-use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::parquet::{ParquetFormat, transform_schema_to_view};
+use datafusion::datasource::file_format::parquet::transform_schema_to_view;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::binary::comparison_coercion;
@@ -21,7 +21,6 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::empty::EmptyExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_core::{Code, types};
 
@@ -200,29 +199,10 @@ impl TableProvider for ParquetTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let files = self.files_for(session, filters)?;
-        if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
-                &self.schema(),
-                projection,
-            )?)));
-        }
-        let statistics = if files.len() == self.files.len() {
-            self.statistics.clone()
-        } else {
-            merged(&files, &self.schema)?
-        };
-        let format = ParquetFormat::new().with_options(session.default_table_options().parquet);
-        let groups = FileGroup::new(files).split_files(session.config().target_partitions());
-        let config = FileScanConfigBuilder::new(self.store.clone(), format.file_source(self.schema.clone()))
-            .with_file_groups(groups)
-            .with_statistics(statistics)
-            .with_projection_indices(Some(projection.map_or_else(
-                || self.shown.clone(),
-                |wanted| wanted.iter().map(|index| self.shown[*index]).collect(),
-            )))?
-            .with_limit(limit)
-            .build();
-        format.create_physical_plan(session, config).await
+        let columns = projection.map_or_else(
+            || self.shown.clone(),
+            |wanted| wanted.iter().map(|index| self.shown[*index]).collect(),
+        );
+        self.read(session, self.files_for(session, filters)?, columns, filters, limit).await
     }
 }
