@@ -36,6 +36,8 @@ pub struct Catalog {
     pool: OnceCell<AnyPool>,
     lock_pool: OnceCell<AnyPool>,
     lock_queues: parking_lot::Mutex<HashMap<u64, Weak<tokio::sync::Mutex<()>>>>,
+    /// By folded name, while anyone is asking for it.
+    looks: parking_lot::Mutex<HashMap<String, Weak<objects::Named>>>,
 }
 
 impl Catalog {
@@ -51,6 +53,7 @@ impl Catalog {
             pool: OnceCell::new(),
             lock_pool: OnceCell::new(),
             lock_queues: Default::default(),
+            looks: Default::default(),
         })
     }
 

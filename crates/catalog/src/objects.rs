@@ -102,6 +102,8 @@ fn object(row: &AnyRow) -> Result<Object> {
     })
 }
 
+pub(crate) type Named = weir_core::look::Look<Result<Vec<Object>>>;
+
 impl Catalog {
     async fn select(&self, condition: &str, value: String) -> Result<Vec<Object>> {
         let Some(pool) = self.reader().await? else { return Ok(Vec::new()) };
@@ -124,7 +126,17 @@ impl Catalog {
 
     /// Those of any schema whose name is `name`, in any letter case.
     pub async fn objects_named(&self, name: &str) -> Result<Vec<Object>> {
-        self.select("folded_name = $1", folded(name)).await
+        let (arrived, name) = (std::time::Instant::now(), folded(name));
+        let look = {
+            let mut looks = self.looks.lock();
+            looks.get(&name).and_then(std::sync::Weak::upgrade).unwrap_or_else(|| {
+                let look = std::sync::Arc::default();
+                looks.retain(|_, look| look.strong_count() > 0);
+                looks.insert(name.clone(), std::sync::Arc::downgrade(&look));
+                look
+            })
+        };
+        look.since(arrived, || self.select("folded_name = $1", name)).await
     }
 
     /// Of the same objects, only the schema and the commit.

@@ -5,6 +5,7 @@ pub mod connectors;
 mod error;
 pub mod footprint;
 pub mod literal;
+pub mod look;
 pub mod ml;
 pub mod names;
 mod params;

@@ -35,6 +35,7 @@ use weir_core::settings::Settings;
 use weir_core::{Result, Rows};
 
 pub use crate::hive::{Folder, Partitions, partition_folder};
+pub use crate::hot::HotScan;
 pub use crate::lossless::{cast_losslessly, conform};
 pub use crate::parquet::ParquetTable;
 use crate::parse::parse_trusted;
@@ -49,6 +50,7 @@ pub use crate::through::Through;
 /// Holds the process's memory budget and file caches.
 pub struct Engine {
     state: SessionState,
+    without_physical_rules: SessionState,
     stores: AtomicUsize,
     query_memory: usize,
 }
@@ -89,11 +91,25 @@ impl Engine {
         for (name, series) in state.table_functions().clone() {
             state.register_udtf(&name, rules::series::in_any_unit(&series));
         }
-        Ok(Self { state, stores: AtomicUsize::new(0), query_memory: settings.limits.query_memory() })
+        let mut without_physical_rules = SessionStateBuilder::new_from_existing(state.clone())
+            .with_physical_optimizer_rules(Vec::new())
+            .build();
+        without_physical_rules.mark_start_execution();
+        Ok(Self {
+            state,
+            without_physical_rules,
+            stores: AtomicUsize::new(0),
+            query_memory: settings.limits.query_memory(),
+        })
     }
 
     pub fn state(&self) -> &SessionState {
         &self.state
+    }
+
+    /// For plans that are optimised already, and so no longer ask for the time.
+    pub fn without_physical_rules(&self) -> &SessionState {
+        &self.without_physical_rules
     }
 
     /// A session for one query. Its clock starts now.

@@ -13,8 +13,9 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use weir_core::Result;
+use weir_engine::HotScan;
 
-use crate::access::{BarrierPlanner, PassSafeFilters};
+use crate::access::{Barrier, BarrierPlanner, PassSafeFilters};
 use crate::comprehension::FramesPlanner;
 use crate::remote::{self, SourceTable};
 use crate::session::Session;
@@ -41,6 +42,16 @@ impl Session {
     }
 
     pub(crate) fn optimize(&self, analyzed: LogicalPlan) -> Result<LogicalPlan> {
+        let optimize = |plan| self.apply_rules(plan);
+        if self.services.settings.planner.pushdown
+            && let Some(plan) = self.services.templates.optimized(&analyzed, &self.state, optimize)?
+        {
+            return Ok(plan);
+        }
+        Ok(optimize(analyzed)?)
+    }
+
+    fn apply_rules(&self, analyzed: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
         let mut rules = self.state.optimizers().to_vec();
         if has_node(
             &analyzed,
@@ -48,10 +59,10 @@ impl Session {
         ) {
             rules.retain(|rule| !INLINING_RULES.contains(&rule.name()));
         }
-        if self.reads.is_policed() {
+        if has_node(&analyzed, |node| Barrier::of(node).is_some()) {
             rules.extend([Arc::new(PassSafeFilters) as _, Arc::new(PushDownFilter::new()) as _]);
         }
-        Ok(Optimizer::with_rules(rules).optimize(analyzed, &self.state, |_, _| {})?)
+        Optimizer::with_rules(rules).optimize(analyzed, &self.state, |_, _| {})
     }
 
     fn plans_by_cost(&self) -> bool {
@@ -89,6 +100,19 @@ impl Session {
             let pruning = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
             plan = pruning.optimize(plan, &self.state, |_, _| {})?;
         }
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
+            Arc::new(FramesPlanner),
+            Arc::new(BarrierPlanner),
+        ]);
+        let mut unoptimized = None;
+        if !has_node(&plan, does_more_than_look_up) {
+            let physical =
+                planner.create_physical_plan(&plan, self.services.engine.without_physical_rules()).await?;
+            if reads_little(&physical) {
+                return Ok(physical);
+            }
+            unoptimized = Some(physical);
+        }
         if is_small(&plan) {
             state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
         }
@@ -101,11 +125,10 @@ impl Session {
             // DataFusion plans a sorted join only over several partitions.
             options.execution.target_partitions = options.execution.target_partitions.max(2);
         }
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
-            Arc::new(FramesPlanner),
-            Arc::new(BarrierPlanner),
-        ]);
-        let plan = planner.create_physical_plan(&plan, state.as_ref()).await?;
+        let plan = match unoptimized {
+            Some(plan) => planner.optimize_physical_plan(plan, state.as_ref(), |_, _| {})?,
+            None => planner.create_physical_plan(&plan, state.as_ref()).await?,
+        };
         if folds {
             remote::share_repeats(&remote::fragments(&plan));
         }
@@ -118,6 +141,20 @@ fn has_node(plan: &LogicalPlan, is_wanted: fn(&LogicalPlan) -> bool) -> bool {
         Ok(if is_wanted(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     search.is_ok_and(|end| end == TreeNodeRecursion::Stop)
+}
+
+fn does_more_than_look_up(node: &LogicalPlan) -> bool {
+    use LogicalPlan::*;
+    !matches!(node, Projection(_) | Filter(_) | SubqueryAlias(_) | TableScan(_))
+        && Barrier::of(node).is_none()
+}
+
+/// Whether the plan would be done sooner than the physical optimiser.
+fn reads_little(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    match plan.children()[..] {
+        [input] => reads_little(input),
+        _ => plan.downcast_ref::<HotScan>().is_some_and(HotScan::is_short),
+    }
 }
 
 fn reads_a_source(node: &LogicalPlan) -> bool {

@@ -30,6 +30,7 @@ mod sql;
 mod statement;
 mod syntax;
 mod tables;
+mod templates;
 mod views;
 mod writes;
 
@@ -72,6 +73,7 @@ struct Services {
     persisted: file_tables::Persisted,
     job_turns: tokio::sync::Semaphore,
     estimator: cost::Estimator,
+    templates: templates::Templates,
 }
 
 impl QueryPlanner {
@@ -96,6 +98,7 @@ impl QueryPlanner {
             persisted: file_tables::Persisted::new(),
             job_turns,
             estimator: cost::Estimator::new(),
+            templates: templates::Templates::new(),
         }))
     }
 

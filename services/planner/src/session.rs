@@ -125,7 +125,18 @@ impl Session {
     }
 
     pub(crate) fn task_context(&self) -> Arc<TaskContext> {
-        Arc::new(TaskContext::from(&self.state).with_runtime(self.runtime.clone()))
+        // A plan holds its functions, and a copy of the session's takes longer than a small query.
+        let (config, runtime) = (self.state.config().clone(), self.runtime.clone());
+        Arc::new(TaskContext::new(
+            None,
+            String::new(),
+            config,
+            [].into(),
+            [].into(),
+            [].into(),
+            [].into(),
+            runtime,
+        ))
     }
 
     /// Views and scripts that each read two others multiply.

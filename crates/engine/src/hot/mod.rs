@@ -21,7 +21,8 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use weir_core::BATCH_ROWS;
 
-pub(crate) use self::scan::{HotScan, batches};
+pub use self::scan::HotScan;
+pub(crate) use self::scan::batches;
 
 const IDLE: Duration = Duration::from_secs(1800);
 

@@ -70,13 +70,17 @@ pub(crate) fn batches(schema: &SchemaRef, columns: &[Chunks], filters: &[Expr]) 
     (0..columns.iter().map(|column| column.len()).min().unwrap_or(0)).filter(is_wanted).map(batch).collect()
 }
 
-pub(crate) struct HotScan {
+pub struct HotScan {
     batches: Arc<[RecordBatch]>,
     properties: Arc<PlanProperties>,
     statistics: Arc<Statistics>,
 }
 
 impl HotScan {
+    pub fn is_short(&self) -> bool {
+        self.batches.len() <= BATCHES_FOR_A_PARTITION
+    }
+
     pub(crate) fn new(
         schema: SchemaRef,
         batches: Vec<RecordBatch>,

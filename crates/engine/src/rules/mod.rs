@@ -45,7 +45,7 @@ fn rewrite_expressions(
 }
 
 /// The values that an expression compares with each other.
-fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
+pub fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => vec![&mut binary.left, &mut binary.right],
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],

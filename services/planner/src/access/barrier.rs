@@ -84,6 +84,7 @@ fn cannot_fail(condition: &Expr, schema: &DFSchema) -> bool {
         Ok(!match node {
             Expr::Column(_)
             | Expr::Literal(..)
+            | Expr::Placeholder(_)
             | Expr::Not(_)
             | Expr::IsNull(_)
             | Expr::IsNotNull(_)
