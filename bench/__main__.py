@@ -8,14 +8,15 @@ from pathlib import Path
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import comprehensions, extraction, models, queries, scripts, serving, storage
+from . import comprehensions, extraction, models, queries, scripts, serving, star, storage
 from .timing import Bench
 
 WORKLOADS = {
     "selective": queries.selective,
     "federated": queries.federated,
-    "federated-split": queries.federated_split,
+    "split": queries.split,
     "parquet": queries.parquet,
+    "star": star.star,
     "lineitem": extraction.lineitem,
     "customer": extraction.customer,
     "upserts": storage.upserts,
@@ -44,6 +45,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="draws the queries' parameters")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each query, after one to warm up")
     parser.add_argument("--keep", type=Path, help="a folder in which the loaded data stays for the next run")
+    parser.add_argument("--trino", type=Path, help="Trino's launcher, to time the selective joins beside it too")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(unknown)}")
@@ -56,7 +58,7 @@ def main() -> None:
         postgres = stack.enter_context(servers.postgres(folder, POSTGRES_SETTINGS))
         data = Tpch(folder / "project", postgres, stack.enter_context(servers.mariadb(folder)), options.scale)
         data.prepare()
-        bench = Bench(data, options.seed, options.runs)
+        bench = Bench(data, options.seed, options.runs, options.trino)
         print("| Workload | Weir | Peer | Peer's time | Weir's speed-up | Notes |\n|---|--:|---|--:|--:|---|")
         for name in options.workloads or WORKLOADS:
             for result in WORKLOADS[name](bench):

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.tpch_data import Tpch
 
@@ -35,6 +36,7 @@ class Bench:
     data: Tpch
     seed: int
     runs: int
+    trino: Path | None = None
 
     def race(self, *contenders: Callable[[], object]) -> list[float]:
         """The median time of each. They take turns, so that a noisy moment slows them all."""

@@ -87,6 +87,6 @@ class Tpch:
         duck.execute(f"ATTACH '{self.sales_url}' AS sales (TYPE postgres)")
         duck.execute(f"ATTACH '{login} database=tpch ssl_mode=disabled' AS crm (TYPE mysql)")
         duck.execute("CREATE SCHEMA lake")
-        for table in FEDERATED:
-            duck.execute(f"CREATE VIEW lake.{table} AS FROM '{self.project}/data/{table}.parquet'")
+        for file in (self.project / "data").glob("*.parquet"):
+            duck.execute(f"CREATE VIEW lake.{file.stem} AS FROM '{file}'")
         return duck

@@ -3,6 +3,7 @@
 
 mod cli;
 mod comprehension;
+mod cost;
 mod faults;
 mod files;
 mod guards;

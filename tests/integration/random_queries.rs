@@ -52,7 +52,7 @@ impl Generator {
         self.pick([TEXTS, INTEGERS, DECIMALS, DOUBLES, DATES, MOMENTS][kind as usize])
     }
 
-    fn table(&mut self, name: &str) -> String {
+    fn table(&mut self, name: &str, rows: usize) -> String {
         let mut row = |id| {
             let kinds = [Text, Text, Integer, Integer, Decimal, Double, Date, Moment];
             format!(
@@ -60,7 +60,7 @@ impl Generator {
                 kinds.map(|kind| if self.below(6) == 0 { "NULL" } else { self.literal(kind) }).join(", ")
             )
         };
-        let rows: Vec<_> = (0..40).map(&mut row).collect();
+        let rows: Vec<_> = (0..rows).map(&mut row).collect();
         format!("CREATE TABLE {name} ({COLUMNS}); INSERT INTO {name} VALUES {};", rows.join(", "))
     }
 
@@ -172,6 +172,64 @@ impl Generator {
             2 => format!("SELECT DISTINCT {first} AS a, {second} AS b FROM {from}"),
             _ => format!("SELECT {first} AS a, {second} AS b FROM {from}"),
         };
+        self.ordered(&query)
+    }
+
+    /// A large table with small ones, in the shapes that are planned by cost.
+    fn star(&mut self) -> String {
+        let (mut from, mut tables) = ("db.many x".to_owned(), vec!["x"]);
+        for alias in &["y", "w", "v"][..self.pick(&[1, 1, 2, 2, 3])] {
+            let join = self.pick(&["JOIN", "JOIN", "JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN"]);
+            let (rows, earlier) =
+                (self.pick(&[0, 2, 3, 3, 5, 5, 9, 9]), self.pick(&["x", tables[tables.len() - 1]]));
+            let on = self.equality(earlier, alias);
+            from += &format!(" {join} (SELECT * FROM db.two WHERE id < {rows}) {alias} ON {on}");
+            tables.push(alias);
+            from += &match self.below(8) {
+                0 => format!(" AND {}", self.condition(&tables, 1)),
+                1 => format!(" AND {}", self.equality("x", alias)),
+                _ => String::new(),
+            };
+        }
+        let (not, outer, kind) = (self.pick(&["", "NOT "]), self.pick(&tables), self.kind());
+        from += &match self.below(8) {
+            0 => format!(
+                " WHERE {not}EXISTS (SELECT 1 FROM db.many q WHERE {} AND id < 30)",
+                self.equality(outer, "q")
+            ),
+            1 => format!(
+                " WHERE {} {not}IN (SELECT {} FROM db.two q WHERE id < 5)",
+                self.column(kind, &[outer]),
+                self.column(kind, &["q"])
+            ),
+            2 => {
+                format!(" WHERE x.id >= (SELECT count(*) FROM db.many q WHERE {})", self.equality(outer, "q"))
+            }
+            3 => format!(" WHERE {}", self.condition(&tables, 1)),
+            _ => String::new(),
+        };
+        let (key, number) = (self.column(kind, &tables[1..]), self.pick(&["x.i", "x.n", "x.d"]));
+        let aggregate = match self.below(4) {
+            0 => "count(*)".into(),
+            _ => format!("{}({number})", self.pick(&["sum", "avg", "min", "max", "count"])),
+        };
+        let query = match self.below(6) {
+            0 | 1 => format!("SELECT {key} AS a, {aggregate} AS b FROM {from} GROUP BY 1"),
+            2 => format!("SELECT count(*) AS a, {aggregate} AS b FROM {from}"),
+            3 => format!("SELECT {key} AS a, x.id AS b FROM {from}"),
+            _ => format!("SELECT {} AS a, x.id AS b FROM {from}", self.column(kind, &["x"])),
+        };
+        self.ordered(&query)
+    }
+
+    /// Puts each table in a source of its own choice.
+    fn scattered(&mut self, query: &str) -> String {
+        let mut pieces = query.split("db.");
+        let start = pieces.next().unwrap().to_owned();
+        pieces.fold(start, |text, piece| format!("{text}{}.{piece}", self.pick(&SOURCES)))
+    }
+
+    fn ordered(&mut self, query: &str) -> String {
         let order = self.pick(&["", " DESC", " NULLS FIRST", " DESC NULLS LAST"]);
         format!("{query} ORDER BY a{order}, b{}", self.pick(&["", " LIMIT 3", " LIMIT 5 OFFSET 2"]))
     }
@@ -180,7 +238,7 @@ impl Generator {
 #[tokio::test]
 async fn pushdown_changes_no_answer() {
     let mut generator = Generator(StdRng::seed_from_u64(number_setting("WEIR_TEST_SEED", 1)));
-    let project = Project::with_databases(&(generator.table("one") + &generator.table("two"))).await;
+    let project = Project::with_databases(&(generator.table("one", 40) + &generator.table("two", 40))).await;
     let reference = Server::with(&project, Shape::One, &[("WEIR_PLANNER__PUSHDOWN", "false")]);
     let pushing = Server::with(&project, Shape::Split, &[]);
     let (mut differences, mut with_rows) = (Vec::new(), 0);
@@ -203,4 +261,37 @@ async fn pushdown_changes_no_answer() {
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     assert!(with_rows > rounds / 2, "only {with_rows} queries found any rows");
+}
+
+#[tokio::test]
+async fn planning_by_cost_changes_no_answer() {
+    let mut generator = Generator(StdRng::seed_from_u64(number_setting("WEIR_TEST_SEED", 1)));
+    let tables = [("one", 40), ("two", 40), ("many", 800)].map(|(name, rows)| generator.table(name, rows));
+    let project = Project::with_databases(&tables.concat()).await;
+    project.databases[0].run("CREATE INDEX ON many (s); ANALYZE").await;
+    project.databases[1]
+        .run("CREATE INDEX s ON many (s); CREATE INDEX i ON many (i); ANALYZE TABLE one, two, many")
+        .await;
+    let reference = Server::with(&project, Shape::One, &[("WEIR_PLANNER__PUSHDOWN", "false")]);
+    let servers = Shape::BOTH.map(|shape| Server::with(&project, shape, &[]));
+    let (mut differences, mut plans) = (Vec::new(), String::new());
+    for round in 0..number_setting("WEIR_TEST_ROUNDS", 200) as usize {
+        let query = if round % 4 == 0 { generator.query() } else { generator.star() };
+        let expected = reference
+            .data(&query.replace("db.", "pg."))
+            .await
+            .unwrap_or_else(|problem| panic!("{problem}\n{query}"));
+        let (server, query) = (&servers[usize::from(round % 3 == 0)], generator.scattered(&query));
+        // The query is then planned with what this run saw.
+        plans += &server.data(&format!("EXPLAIN ANALYZE {query}")).await.unwrap_or_default().to_string();
+        match server.data(&query).await {
+            Ok(found) if found == expected => {}
+            Ok(found) => differences.push(format!("{query}\n   found {found}\nexpected {expected}")),
+            Err(problem) => differences.push(format!("{query}\n{problem}")),
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+    for sign in ["keys=2", "statements=0", "KeepKeys", "HotScan", "__partial", " LIMIT "] {
+        assert!(plans.contains(sign), "no plan had {sign}");
+    }
 }

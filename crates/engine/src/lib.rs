@@ -1,6 +1,7 @@
 //! DataFusion, set up with Weir's rules. Every service that plans or runs a query does so through here,
 //! which is why an answer does not depend on where it is computed.
 
+mod comparisons;
 mod hive;
 mod hot;
 mod lossless;
@@ -64,6 +65,8 @@ impl Engine {
         options.execution.enable_ansi_mode = true;
         // The check refuses plans whose only fault is that a later step knows more about NULLs.
         options.execution.skip_physical_aggregate_schema_check = true;
+        // An array with this many of its places taken is still quicker to fill and to probe than a hash table.
+        options.execution.perfect_hash_join_min_key_density = 0.04;
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.collect_spans = true;
@@ -83,6 +86,7 @@ impl Engine {
             .with_default_features()
             .with_expr_planners(planners)
             .with_analyzer_rules(rules::analyzer_rules())
+            .with_physical_optimizer_rule(Arc::new(comparisons::CompareFirst))
             .with_physical_optimizer_rule(Arc::new(pacing::PaceJoins))
             .build();
         datafusion_functions_json::register_all(&mut state)?;

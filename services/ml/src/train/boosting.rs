@@ -106,19 +106,16 @@ pub(super) fn fit(settings: &Settings, examples: &Examples, seed: u64, budget: &
         );
         for output in 0..outputs {
             budget.check()?;
-            let mut total = 0.0;
-            for (row, (gradient, curvature)) in gradients.iter_mut().zip(&mut curvatures).enumerate() {
+            let slopes = gradients.par_iter_mut().zip(&mut curvatures).enumerate().with_min_len(16_384);
+            let (weight, unit) = (outputs as f64 / (outputs - 1).max(1) as f64, scale.recip());
+            slopes.for_each(|(row, (gradient, curvature))| {
                 let found = predicted[row * outputs + output];
                 let wanted =
                     if outputs == 1 { targets[row] } else { f64::from(targets[row] as usize == output) };
-                let bend = if *classes == 0 {
-                    1.0
-                } else {
-                    (found * (1.0 - found) * outputs as f64 / (outputs - 1).max(1) as f64).max(1e-16)
-                };
-                (*gradient, *curvature, total) =
-                    (((found - wanted) / scale) as f32, bend as f32, total + bend);
-            }
+                let bend = if *classes == 0 { 1.0 } else { (found * (1.0 - found) * weight).max(1e-16) };
+                (*gradient, *curvature) = (((found - wanted) * unit) as f32, bend as f32);
+            });
+            let total: f64 = curvatures.iter().copied().map(f64::from).sum();
             let is_sampled = settings.row_share < 1.0;
             let sample: Vec<_> = (0..rows)
                 .filter(|row| !is_sampled || *row == 0 || draw.random_bool(settings.row_share))

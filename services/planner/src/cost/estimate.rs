@@ -66,6 +66,11 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Estimate {
+    /// A database sends rows faster than it gathers them in a table of groups that outgrows its cache.
+    pub(crate) fn is_slow_to_group(&self, groups: f64) -> bool {
+        groups >= 50_000.0 && self.rows < groups * 20.0
+    }
+
     fn guess(rows: f64, schema: &DFSchema) -> Self {
         let columns = vec![Spread::unknown(rows); schema.fields().len()];
         Self { rows, columns, home: None, is_plain: false, is_guess: true, signature: 0 }
@@ -131,7 +136,11 @@ impl Estimate {
     pub(super) fn groups(&self, keys: &[Expr], schema: &DFSchema) -> f64 {
         let values = |key| {
             let spread = self.spread_or_unknown(key, schema);
-            spread.distinct.unwrap_or(if spread.range.is_some() { spread.at_most } else { self.rows.sqrt() })
+            spread.distinct.unwrap_or(if spread.range.is_some() {
+                spread.at_most.min(self.rows / 4.0)
+            } else {
+                self.rows.sqrt()
+            })
         };
         keys.iter().map(values).product::<f64>().min(self.rows)
     }

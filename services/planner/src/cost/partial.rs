@@ -15,7 +15,6 @@ use datafusion::logical_expr::{
 use super::{Estimator, kept_sides, only_picks_columns, rejoin};
 use crate::pushdown::widens;
 
-/// A database groups rows more slowly than it sends them.
 const MIN_ROWS_FOR_EACH_GROUP: f64 = 8.0;
 
 /// The aggregates, each under a name for its partial result.
@@ -127,11 +126,13 @@ impl Estimator {
         let estimate = self.of(plan);
         match plan {
             _ if estimate.home.is_some() => {
+                let groups = estimate.groups(&kept, plan.schema());
                 let pays = !kept.is_empty()
                     && kept.iter().all(|key| {
                         estimate.spread(key, plan.schema()).is_some_and(|key| key.distinct.is_some())
                     })
-                    && estimate.groups(&kept, plan.schema()) * MIN_ROWS_FOR_EACH_GROUP <= estimate.rows;
+                    && !estimate.is_slow_to_group(groups)
+                    && groups * MIN_ROWS_FOR_EACH_GROUP <= estimate.rows;
                 let groups =
                     pays.then(|| Aggregate::try_new(plan.clone().into(), kept, partials.calls.clone()));
                 Ok(groups.transpose()?.map(LogicalPlan::Aggregate))

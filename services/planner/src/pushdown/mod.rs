@@ -17,6 +17,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, FetchType, Filter, LogicalPlan, LogicalPlanBuilder, SkipType};
+use weir_core::connectors::Dialect;
 use weir_core::names::number_repeats;
 use weir_core::planner::LocalWork;
 
@@ -29,6 +30,8 @@ use crate::remote::{FragmentTable, MAX_SHARED_ROWS, SourceTable};
 
 /// Why something stays local.
 type Reason = String;
+
+const REPEATED: &str = "the query needs these groups again, and they are read once";
 
 pub(crate) fn push_down(plan: LogicalPlan, estimator: &Estimator) -> Result<LogicalPlan> {
     let mut aggregates = Vec::new();
@@ -76,7 +79,14 @@ impl Remote {
             .zip(names)
             .map(|(field, name)| field.as_ref().clone().with_name(name));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let table = Arc::new(FragmentTable { select: self.select, estimate: self.estimate, schema, local });
+        let keeps_all_columns = local.iter().any(|work| work.reason == REPEATED);
+        let table = Arc::new(FragmentTable {
+            select: self.select,
+            estimate: self.estimate,
+            schema,
+            local,
+            keeps_all_columns,
+        });
         let scan = LogicalPlanBuilder::scan("fragment", provider_as_source(table), None)?;
         let columns = scan.schema().columns().into_iter().zip(self.schema.columns());
         let columns: Vec<_> = columns
@@ -128,6 +138,11 @@ impl Folder<'_> {
                 join::fold(join, left, right, rows, &mut self.aliases)
             }
             (LogicalPlan::Join(_), _) => Err("the other side is not in the same source".into()),
+            (LogicalPlan::Aggregate(_), Some([input]))
+                if input.select.dialect != Dialect::Weir && input.estimate.is_slow_to_group(rows) =>
+            {
+                Err("Weir makes so many groups faster".into())
+            }
             (_, Some([input])) => self.operator(&node, input),
             _ => Err("it is not pushed to sources".into()),
         };
@@ -138,7 +153,7 @@ impl Folder<'_> {
                 with_inputs(node, vec![top_rows]).map(Folded::Local)
             }
             Ok(select) if is_repeated && rows <= MAX_SHARED_ROWS => {
-                let reason = "the query needs these groups again, and they are read once".into();
+                let reason = REPEATED.into();
                 remote(select, None)
                     .into_plan(Some(LocalWork { operation: "the rest".into(), reason }))
                     .map(Folded::Local)

@@ -67,9 +67,15 @@ impl TableProvider for SourceTable {
         let local =
             vec![LocalWork { operation: "everything".into(), reason: "planner.pushdown is false".into() }];
         let select = Select::table(self, &mut Aliases::default());
-        FragmentTable { select, estimate: Estimate::of_table(self), schema: self.schema(), local }
-            .scan(state, projection, &[], None)
-            .await
+        FragmentTable {
+            select,
+            estimate: Estimate::of_table(self),
+            schema: self.schema(),
+            local,
+            keeps_all_columns: false,
+        }
+        .scan(state, projection, &[], None)
+        .await
     }
 }
 
@@ -80,6 +86,8 @@ pub(crate) struct FragmentTable {
     pub(crate) estimate: Estimate,
     pub(crate) schema: SchemaRef,
     pub(crate) local: Vec<LocalWork>,
+    /// So that it stays the same statement as its copies.
+    pub(crate) keeps_all_columns: bool,
 }
 
 #[async_trait]
@@ -99,11 +107,15 @@ impl TableProvider for FragmentTable {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (projection, here) = if self.keeps_all_columns { (None, projection) } else { (projection, None) };
         let schema = project_schema(&self.schema, projection)?;
         let kept = projection.map(Vec::as_slice);
         let (select, estimate) = (self.select.clone().keep(kept), self.estimate.clone().keep(kept));
         let statistics = statistics(&estimate, &schema);
-        Ok(Arc::new(FragmentExec::planned(select, estimate, self.local.clone(), statistics, schema)))
+        with_columns(
+            Arc::new(FragmentExec::planned(select, estimate, self.local.clone(), statistics, schema)),
+            here,
+        )
     }
 }
 

@@ -219,7 +219,6 @@ impl<F: FnMut(&mut [Ident])> VisitorMut for Columns<F> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        use JoinOperator::*;
         for item in &mut select.projection {
             match item {
                 SelectItem::Wildcard(options) => self.wildcard(options),
@@ -231,14 +230,6 @@ impl<F: FnMut(&mut [Ident])> VisitorMut for Columns<F> {
                     self.wildcard(options);
                 }
                 _ => {}
-            }
-        }
-        for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) = &mut join.join_operator
-                && let JoinConstraint::Using(names) = on
-            {
-                names.iter_mut().for_each(|name| self.each_part(name));
             }
         }
         ControlFlow::Continue(())

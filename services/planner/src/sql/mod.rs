@@ -5,6 +5,7 @@ mod letter_case;
 mod limits;
 mod parameters;
 mod sample;
+mod using;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use weir_engine::{Scope, table_references};
 
 pub(crate) use self::columns::rename;
 pub(crate) use self::parameters::Parameters;
+use self::using::Usings;
 use crate::pivot::Pivots;
 use crate::session::Session;
 
@@ -66,18 +68,19 @@ impl Session {
         references.retain(|(reference, _)| !scope.tables.contains_key(reference));
         let tables = join_all(references.iter().map(|(_, name)| self.table(name, views))).await;
         scope.tables.extend(references.into_iter().map(|(reference, _)| reference).zip(tables));
-        let pivots = Arc::new(Pivots::default());
+        let (pivots, usings) = (Arc::new(Pivots::default()), Arc::new(Usings::default()));
         let predictions = Arc::new(self.predictions(&statement).await?);
         scope.relation_planners =
-            vec![Arc::new(sample::Samples(self.reads.clone())), predictions, pivots.clone()];
+            vec![Arc::new(sample::Samples(self.reads.clone())), predictions, pivots.clone(), usings.clone()];
         self.add_functions(&mut scope, called, views).await?;
 
         limits::check(&statement, &scope)?;
         letter_case::match_known_names(&mut statement, &scope);
         columns::separate_repeats(&mut statement);
         loop {
-            match scope.plan(statement.clone(), parameters.types()) {
+            match scope.plan(Usings::marked(statement.clone())?, parameters.types()) {
                 Ok(plan) => return parameters.bind(plan),
+                Err(_) if usings.spell_out(&mut statement)? => columns::separate_repeats(&mut statement),
                 Err(_) if pivots.look_up_headings(self, parameters).await? => {}
                 Err(error) if letter_case::repair(&mut statement, &error)? => {}
                 Err(error) => return Err(self.suggest_table(error.into()).await),
