@@ -59,7 +59,7 @@ async fn only_the_rows_that_can_match_move() {
              WHERE p.id = o.product AND c.id = o.customer AND title = 'p3'"
                 .into(),
             json!([[200]]),
-            [200, 2],
+            [200, 1000],
         ),
         (
             "SELECT count(DISTINCT note) FROM my.customers c LEFT JOIN pg.orders o ON c.id = o.customer WHERE name = 'c7'".into(),

@@ -333,7 +333,7 @@ impl std::str::FromStr for ByteSize {
         let units = ["", "k", "m", "g", "t"];
         let power =
             units.iter().position(|known| *known == unit.trim_end_matches(['i', 'b'])).ok_or(EXPECTED)?;
-        let number = number.trim().parse::<f64>().ok().filter(|number| *number > 0.0).ok_or(EXPECTED)?;
+        let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).ok_or(EXPECTED)?;
         Ok(Self((number * 1024f64.powi(power as i32)) as usize))
     }
 }

@@ -67,7 +67,7 @@ async fn explain_shows_both_plans_and_the_evaluators_parts() {
     let mut kinds: Vec<_> =
         rows.as_array().unwrap().iter().map(|row| row["plan_type"].as_str().unwrap()).collect();
     kinds.dedup();
-    assert_eq!(kinds, ["as written", "evaluator", "pg (postgres)", "stays local", "weir"]);
+    assert_eq!(kinds, ["as written", "evaluator", "pg (postgres)", "ran", "stays local", "weir"]);
 }
 
 #[tokio::test]

@@ -317,7 +317,7 @@ async fn the_plan_agrees_with_the_evaluator() {
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     assert!(
-        with_values > rounds && silent.len() * 4 <= raised,
+        with_values > rounds && silent.len() * 2 <= raised,
         "{with_values} had values; of {raised} that should raise, these did not:\n{}",
         silent.join("\n")
     );

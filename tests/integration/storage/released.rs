@@ -32,6 +32,17 @@ async fn format_2_remembers_its_scripts() {
     assert_eq!(runs, json!([["queries/totals.mql", 1]]));
 }
 
+#[tokio::test]
+async fn format_3_keeps_its_models_functions_and_file_tables() {
+    let project = Project::copy_of("tests/integration/fixtures/released/3");
+    let server = Server::start(&project);
+    for model in ["line", "steps"] {
+        let sql =
+            format!("SELECT twice(x), round(target, 6) FROM PREDICT (MODEL {model}, points) WHERE x = 3");
+        assert_eq!(server.rows(&sql).await, json!([[6, 7.0]]), "{model}");
+    }
+}
+
 #[test]
 fn a_newer_catalog_is_refused() {
     let project = Project::empty();

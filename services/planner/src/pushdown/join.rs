@@ -46,8 +46,16 @@ pub(super) fn fold(
     let (outer_rows, inner_rows) = (outer.estimate.rows, inner.estimate.rows);
     let mut select = outer.select.clone().fenced(aliases);
     let mut inner = inner.select.clone().fenced(aliases);
-    if kind == Left && inner.terms.iter().any(|term| !term.is_column) {
+    // DataFusion takes no subquery in an ON.
+    let has_subquery =
+        inner.conditions.iter().any(|sql| sql.trim_start_matches("NOT ").starts_with("EXISTS"));
+    if kind == Left && inner.terms.iter().any(|term| !term.is_column)
+        || has_subquery && inner.dialect == Dialect::Weir
+    {
         inner = inner.nest(aliases);
+    }
+    for stored in inner.terms.iter_mut().filter_map(|term| term.stored.as_mut()) {
+        stored.nullable |= kind == Left;
     }
     let outer_width = select.terms.len();
     select.terms.append(&mut inner.terms);
