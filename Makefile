@@ -1,10 +1,10 @@
 # Builds and test tools live outside the checkout, so that every clone shares them.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir
 export CARGO_TARGET_DIR ?= $(CACHE)/target
-export PATH := $(CACHE)/venv/bin:$(CACHE)/minio/bin:$(PATH)
+export PATH := $(CACHE)/venv/bin:$(CACHE)/minio/bin:$(PATH):$(CACHE)/kubernetes/bin
 export PYTHONPATH := $(CURDIR)/tests
 
-.PHONY: run build test run-tests lint bench tools
+.PHONY: run build cluster test run-tests lint bench tools
 
 # Starts the demo. The debug build is ready in a quarter of the time.
 run:
@@ -13,6 +13,11 @@ run:
 build:
 	cargo build --locked --release
 	@echo "built $(CARGO_TARGET_DIR)/release/weir"
+
+# The five services, each in its own process.
+cluster:
+	cargo build --locked
+	deploy/cluster.sh $(CARGO_TARGET_DIR)/debug/weir $(ARGS)
 
 tools:
 	tests/install.sh $(CACHE)
@@ -24,8 +29,10 @@ test: tools
 # Needs the servers that `make test` starts.
 run-tests:
 	@test -n "$$WEIR_TEST_S3" || { echo "NOT RUN: the S3 tests, because minio is missing"; test -z "$$CI"; }
+	@command -v kube-apiserver >/dev/null || { echo "NOT RUN: the Kubernetes tests, because kube-apiserver is missing"; test -z "$$CI"; }
 	cargo test --locked --workspace -- $(if $(WEIR_TEST_S3),,--skip s3)
-	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3')
+	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3') \
+		$$(command -v kube-apiserver >/dev/null || echo --ignore tests/clients/test_kubernetes.py)
 
 lint: tools
 	cargo fmt --all --check

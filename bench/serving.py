@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from pathlib import Path
 
 from harness import servers, tpch, weir
@@ -107,8 +106,9 @@ def json_rows(bench: Bench) -> Iterator[Result]:
     sql = "SELECT * FROM customer"
     with contenders(bench, {}) as (_, ours, theirs):
         tpch.check_same("customer", sorted(ours.rows(sql)), sorted(theirs.rows(sql)))
-        our_time, their_time = bench.race(partial(ours.ask, sql), partial(theirs.ask, sql))
-        yield Result("All of `customer` as JSON", our_time, ROAPI, their_time)
+        # Python would take longer to read the reply than either takes to write it.
+        our_rate, their_rate = (api.load([sql], connections=1)[0] for api in (ours, theirs))
+        yield Result("All of `customer` as JSON", 1 / our_rate, ROAPI, 1 / their_rate)
 
 
 def overload(bench: Bench) -> Iterator[Result]:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the tests and benchmarks need: database servers from Debian, an S3 server from conda-forge,
-# and the Python clients. What is already there is left alone.
+# Installs what the tests and benchmarks need: database servers from Debian, an S3 server and Kubernetes
+# from conda-forge, and the Python clients. What is already there is left alone.
 set -euo pipefail
 tools=${1:?usage: install.sh TOOLS_FOLDER}
 here=$(dirname "$0")
@@ -25,10 +25,15 @@ if ! cmp -s "$here/requirements.txt" "$tools/venv/requirements.txt"; then
     cp "$here/requirements.txt" "$tools/venv/"
 fi
 
-if [ ! -x "$tools/minio/bin/minio" ] && ! command -v minio >/dev/null; then
-    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$conda" create -qy -p "$tools/minio" -c conda-forge minio-server >/dev/null
+# The program to look for, its folder, and the packages.
+from_conda() {
+    if [ -x "$tools/$2/bin/$1" ] || command -v "$1" >/dev/null; then
+        return
+    elif conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        "$conda" create -qy -p "$tools/$2" -c conda-forge "${@:3}" >/dev/null
     else
-        echo "warning: the S3 tests need minio, or micromamba to install it" >&2
+        echo "warning: some tests need $1, or micromamba to install it" >&2
     fi
-fi
+}
+from_conda minio minio minio-server
+from_conda kube-apiserver kubernetes kubernetes-server kubernetes-client etcd

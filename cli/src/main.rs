@@ -126,11 +126,14 @@ fn io_failure(error: impl std::fmt::Display) -> Error {
     Code::Internal.error(error)
 }
 
-async fn stop_signal() {
+/// A server drains at SIGTERM, and so handles that itself.
+async fn stop_signal(serves: bool) {
     use tokio::signal::unix::{SignalKind, signal};
     match signal(SignalKind::terminate()) {
-        Ok(mut terminate) => tokio::select! { _ = tokio::signal::ctrl_c() => {}, _ = terminate.recv() => {} },
-        Err(_) => drop(tokio::signal::ctrl_c().await),
+        Ok(mut terminate) if !serves => {
+            tokio::select! { _ = tokio::signal::ctrl_c() => {}, _ = terminate.recv() => {} }
+        }
+        _ => drop(tokio::signal::ctrl_c().await),
     }
 }
 
@@ -143,7 +146,7 @@ fn main() -> ExitCode {
         let outcome = network.block_on(async {
             tokio::select! {
                 outcome = run(cli) => outcome.map(|()| ExitCode::SUCCESS),
-                () = stop_signal() => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
+                () = stop_signal(serves) => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
             }
         });
         // Dropping the connections drops their queries, which are then cancelled in their sources.

@@ -81,9 +81,9 @@ def certificate(folder: Path) -> Path:
 
 
 @contextmanager
-def postgres(folder: Path, settings: Sequence[str] = ()) -> Iterator[str]:
+def postgres(folder: Path, settings: Sequence[str] = (), port: int = 0) -> Iterator[str]:
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
-    data, port = folder / "postgres", free_port()
+    data, port = folder / "postgres", port or free_port()
     if not data.exists():
         data.mkdir(mode=0o700)
         if POSTGRES_USER:
@@ -125,16 +125,16 @@ def mariadb(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def redis(folder: Path) -> Iterator[str]:
-    port = free_port()
+def redis(folder: Path, port: int = 0) -> Iterator[str]:
+    port = port or free_port()
     command = ["redis-server", "--port", port, "--bind", "127.0.0.1", "--dir", folder, "--save", ""]
     with daemon(command, folder / "redis.log", lambda: accepts(port)):
         yield f"redis://127.0.0.1:{port}"
 
 
 @contextmanager
-def s3(folder: Path) -> Iterator[str]:
-    port = free_port()
+def s3(folder: Path, port: int = 0) -> Iterator[str]:
+    port = port or free_port()
     (folder / "s3" / S3_BUCKET).mkdir(parents=True, exist_ok=True)
     env = {"MINIO_ROOT_USER": S3_KEY, "MINIO_ROOT_PASSWORD": S3_SECRET, "HOME": str(folder)}
     env |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")

@@ -1,6 +1,7 @@
 //! `weir demo`: a shop in SQLite, with its products in Parquet and its countries in CSV.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::Path;
 
 use futures::TryStreamExt;
@@ -10,7 +11,7 @@ use weir_core::{Code, Result, runtime};
 use weir_formats::Format;
 use weir_formats::write::{Numbers, encode};
 
-use crate::serve::{Addresses, Ports};
+use crate::serve::{self, Addresses, Role};
 use crate::{io_failure, wiring};
 
 const FOLDER: &str = "weir-demo";
@@ -45,10 +46,10 @@ pub(crate) async fn run(project: &Path, addresses: Addresses) -> Result<()> {
         create(&folder).await?;
     }
     let settings = Settings::load(&folder)?;
-    let planner = wiring::embedded(&settings)?;
-    let gateway = weir_gateway::Gateway::new(&settings, planner.service)?;
-    let ports = Ports::for_clients(&addresses, &settings).await?;
-    let (http, flight) = ports.addresses()?;
+    serve::serve(settings, Role::All, &addresses, |http, flight| greet(&folder, http, flight)).await
+}
+
+fn greet(folder: &Path, http: SocketAddr, flight: SocketAddr) {
     let weir = std::env::args().next().unwrap_or_default();
     eprintln!(
         "
@@ -63,7 +64,6 @@ The demo project is in {}. In another terminal, try:
 Flight SQL clients connect to grpc://{flight}. Ctrl-C stops the server.",
         folder.display()
     );
-    tokio::try_join!(ports.serve(gateway), planner.chores).map(drop)
 }
 
 fn is_demo(folder: &Path) -> bool {

@@ -43,6 +43,9 @@ impl Catalog {
     }
 
     pub async fn add_run(&self, run: &Run) -> Result<()> {
+        if run.error.is_none() {
+            weir_core::metrics::METRICS.script_built.of(&run.script).set(run.finished / 1000);
+        }
         let (pool, details) = (self.writer().await?, serde_json::to_string(run).map_err(failed)?);
         let insert = sqlx::query("INSERT INTO weir_runs VALUES ($1, $2, $3, $4)")
             .bind(new_id())

@@ -2,10 +2,12 @@
 
 pub mod access;
 pub mod connectors;
+pub mod drain;
 mod error;
 pub mod footprint;
 pub mod literal;
 pub mod look;
+pub mod metrics;
 pub mod ml;
 pub mod names;
 mod params;

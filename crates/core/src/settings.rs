@@ -29,8 +29,10 @@ pub struct Settings {
     pub cors: Cors,
     pub jobs: Jobs,
     pub limits: Limits,
+    pub metrics: Metrics,
     pub planner: Planner,
     pub roles: BTreeMap<String, Role>,
+    pub shutdown: Shutdown,
     pub storage: Storage,
     pub tls: Option<Tls>,
 }
@@ -136,6 +138,37 @@ pub struct Cluster {
     pub storage: Option<String>,
     pub ml: Option<String>,
     pub secret: Option<Secret>,
+    /// PEM files for mutual TLS, relative to the project.
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl Cluster {
+    pub fn has_secret(&self) -> bool {
+        self.secret.as_ref().is_some_and(|secret| !secret.reveal().is_empty())
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    pub listen: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shutdown {
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        Self { delay: Duration::ZERO, grace: Duration::from_secs(20) }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -23,6 +23,10 @@ impl Share {
         Self { own: GreedyMemoryPool::new(bytes), process, bytes, spillers: 0.into() }
     }
 
+    fn publish(&self) {
+        weir_core::metrics::METRICS.query_memory_bytes.set(self.process.reserved() as i64);
+    }
+
     fn should_spill(&self, reservation: &MemoryReservation, more: usize) -> bool {
         let is_half_taken = |pool: &dyn MemoryPool| matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() + more > limit / 2);
         let part = self.bytes / 4 / self.spillers.load(Ordering::Relaxed).max(1);
@@ -56,11 +60,13 @@ impl MemoryPool for Share {
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
         self.own.grow(reservation, bytes);
         self.process.grow(reservation, bytes);
+        self.publish();
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         self.own.shrink(reservation, bytes);
         self.process.shrink(reservation, bytes);
+        self.publish();
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
@@ -68,7 +74,10 @@ impl MemoryPool for Share {
             return resources_err!("{} should spill", reservation.consumer().name());
         }
         self.own.try_grow(reservation, bytes)?;
-        self.process.try_grow(reservation, bytes).inspect_err(|_| self.own.shrink(reservation, bytes))
+        self.process
+            .try_grow(reservation, bytes)
+            .inspect_err(|_| self.own.shrink(reservation, bytes))
+            .inspect(|()| self.publish())
     }
 
     fn reserved(&self) -> usize {

@@ -1,27 +1,26 @@
 //! Calls another service.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::metadata::MetadataValue;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status};
+use tonic::transport::Channel;
+use tonic::{Request, Status, Streaming};
 use weir_core::settings::{Secret, Settings};
 use weir_core::{Code, Error, Result, Rows};
 use weir_formats::flight;
 
-use crate::{
-    CONNECTION_WINDOW_BYTES, LAST_MESSAGE, MAX_MESSAGE_BYTES, PING_INTERVAL, SECRET_HEADER,
-    STREAM_WINDOW_BYTES, wire,
-};
+use crate::replicas::{Replica, Replicas};
+use crate::{LAST_MESSAGE, MAX_MESSAGE_BYTES, SECRET_HEADER, tls, wire};
 
 /// The replicas of one role. Calls go to each in turn, and pass over those that are down.
 pub struct Peer {
     role: &'static str,
-    replicas: Vec<Channel>,
-    next: std::sync::atomic::AtomicUsize,
+    replicas: Replicas,
     secret: Option<Secret>,
 }
 
@@ -29,82 +28,60 @@ impl Peer {
     /// `addresses` is the value of the setting `cluster.{role}`.
     /// Without it, only the calls that need the role fail.
     pub fn new(role: &'static str, addresses: Option<&str>, settings: &Settings) -> Result<Self> {
-        let invalid = || Code::InvalidSettings.error(format!("cluster.{role} must be host:port"));
-        let connect = |address: &str| {
-            let endpoint =
-                Endpoint::from_shared(format!("http://{}", address.trim())).map_err(|_| invalid())?;
-            Ok(endpoint
-                .connect_timeout(Duration::from_secs(5))
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .initial_stream_window_size(STREAM_WINDOW_BYTES)
-                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-                .max_frame_size(1 << 20)
-                .connect_lazy())
-        };
-        let replicas =
-            addresses.into_iter().flat_map(|list| list.split(',')).map(connect).collect::<Result<_>>()?;
-        Ok(Self { role, replicas, next: 0.into(), secret: settings.cluster.secret.clone() })
+        let tls = tls::between_services(settings)?.map(|(client, _)| client);
+        Ok(Self {
+            role,
+            replicas: Replicas::new(role, addresses, tls)?,
+            secret: settings.cluster.secret.clone(),
+        })
     }
 
     pub(crate) async fn call<Reply: Message + Default>(&self, call: impl Message) -> Result<Reply> {
         let action = Action::new("call", call.encode_to_vec());
-        let mut replies =
-            self.send(action, |mut client, request| async move { client.do_action(request).await }).await?;
-        let reply =
-            replies.message().await.map_err(|status| failure(self.role, flight::status_error(status)))?;
-        wire::decode(wire::required(reply)?.body)
+        let send = |mut client: Client| {
+            let request = self.request(action.clone());
+            async move { client.do_action(request).await }
+        };
+        wire::decode(self.only_reply(self.send(send, || true).await?).await?.body)
     }
 
     pub(crate) async fn stream(&self, call: impl Message) -> Result<Rows> {
         let ticket = Ticket::new(call.encode_to_vec());
-        let messages =
-            self.send(ticket, |mut client, request| async move { client.do_get(request).await }).await?;
-        let role = self.role;
-        Ok(flight::decode(messages)
-            .await
-            .map_err(|error| failure(role, error))?
-            .map_err(move |error| failure(role, error)))
+        let send = |mut client: Client| {
+            let request = self.request(ticket.clone());
+            async move { client.do_get(request).await }
+        };
+        let ((messages, replica), role) = (self.send(send, || true).await?, self.role);
+        let messages = messages.inspect_err(move |status| note_if_lost(&replica, status));
+        let rows = flight::decode(messages).await.map_err(|error| failure(role, error))?;
+        Ok(rows.map_err(move |error| failure(role, error)))
     }
 
-    /// Goes to one replica only, because rows can't be sent twice.
+    /// Goes on to another replica only if none of the rows were read, because they can't be sent twice.
     pub(crate) async fn upload<Reply: Message + Default>(
         &self,
         call: impl Message,
         rows: Rows,
     ) -> Result<Reply> {
-        let (report, mut failed) = tokio::sync::oneshot::channel();
         let descriptor = FlightData::new().with_descriptor(FlightDescriptor::new_cmd(call.encode_to_vec()));
-        let messages = async_stream::stream! {
-            yield descriptor;
-            for await message in flight::encode(rows) {
-                match message {
-                    Ok(message) => yield message,
-                    Err(status) => return drop(report.send(flight::status_error(status))),
+        let (unread, failed) = (Arc::new(Mutex::new(Some(rows))), Arc::new(Mutex::new(None)));
+        let send = |mut client: Client| {
+            let (descriptor, unread, failed) = (descriptor.clone(), unread.clone(), failed.clone());
+            let request = self.request(async_stream::stream! {
+                let Some(rows) = unread.lock().take() else { return };
+                yield descriptor;
+                for await message in flight::encode(rows) {
+                    match message {
+                        Ok(message) => yield message,
+                        Err(status) => return *failed.lock() = Some(flight::status_error(status)),
+                    }
                 }
-            }
-            yield FlightData::new().with_app_metadata(LAST_MESSAGE);
+                yield FlightData::new().with_app_metadata(LAST_MESSAGE);
+            });
+            async move { client.do_put(request).await }
         };
-        let first = self.next.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        let reply = async {
-            self.client(first)
-                .map_err(flight::status)?
-                .do_put(self.request(messages))
-                .await?
-                .into_inner()
-                .message()
-                .await
-        };
-        let reply = reply.await.map_err(|status| {
-            failed.try_recv().unwrap_or_else(|_| failure(self.role, flight::status_error(status)))
-        })?;
-        wire::decode(wire::required(reply)?.app_metadata)
-    }
-
-    fn client(&self, turn: usize) -> Result<FlightServiceClient<Channel>> {
-        let unset =
-            || Code::InvalidSettings.error(format!("this needs cluster.{}, which is not set", self.role));
-        let replica = &self.replicas[turn.checked_rem(self.replicas.len()).ok_or_else(unset)?];
-        Ok(FlightServiceClient::new(replica.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        let reply = async { self.only_reply(self.send(send, || unread.lock().is_some()).await?).await }.await;
+        wire::decode(reply.map_err(|error| failed.lock().take().unwrap_or(error))?.app_metadata)
     }
 
     fn request<M>(&self, message: M) -> Request<M> {
@@ -117,27 +94,55 @@ impl Peer {
         request
     }
 
-    async fn send<M: Clone, R, F: Future<Output = Result<tonic::Response<R>, Status>>>(
+    async fn only_reply<R>(&self, (mut replies, replica): (Streaming<R>, Arc<Replica>)) -> Result<R> {
+        let reply = replies.message().await.inspect_err(|status| note_if_lost(&replica, status));
+        wire::required(reply.map_err(|status| failure(self.role, flight::status_error(status)))?)
+    }
+
+    async fn send<R, F: Future<Output = Result<tonic::Response<R>, Status>>>(
         &self,
-        message: M,
-        send: impl Fn(FlightServiceClient<Channel>, Request<M>) -> F,
-    ) -> Result<R> {
-        let first = self.next.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        let mut attempt = 0;
-        loop {
-            attempt += 1;
-            match send(self.client(first + attempt)?, self.request(message.clone())).await {
-                Ok(response) => return Ok(response.into_inner()),
-                Err(status) if attempt < self.replicas.len() && never_arrived(&status) => {}
-                Err(status) => return Err(failure(self.role, flight::status_error(status))),
+        send: impl Fn(Client) -> F,
+        can_repeat: impl Fn() -> bool,
+    ) -> Result<(R, Arc<Replica>)> {
+        let mut error = Code::Unavailable.error("no host of that name is known");
+        for replica in self.replicas.in_turn().await? {
+            let client = FlightServiceClient::new(replica.channel.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let status = match send(client).await {
+                Ok(response) => return Ok((response.into_inner(), replica)),
+                Err(status) => status,
+            };
+            note_if_lost(&replica, &status);
+            let goes_on = never_arrived(&status) && can_repeat();
+            error = flight::status_error(status);
+            if !goes_on {
+                break;
             }
         }
+        Err(failure(self.role, error))
+    }
+}
+
+type Client = FlightServiceClient<Channel>;
+
+/// A status that the replica itself sent has no source.
+fn note_if_lost(replica: &Arc<Replica>, status: &Status) {
+    if std::error::Error::source(status).is_some() {
+        replica.note_lost();
     }
 }
 
 fn never_arrived(status: &Status) -> bool {
-    std::iter::successors(Some(status as &dyn std::error::Error), |error| error.source())
-        .any(|error| error.is::<tonic::ConnectError>())
+    // A server that says goodbye answers each call that it has taken.
+    let was_turned_away = |error: &h2::Error| {
+        error.is_remote() && error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)
+            || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    };
+    std::iter::successors(Some(status as &dyn std::error::Error), |error| error.source()).any(|error| {
+        error.is::<tonic::ConnectError>()
+            || error.downcast_ref().is_some_and(was_turned_away)
+            || error.downcast_ref().is_some_and(hyper::Error::is_closed)
+    })
 }
 
 fn failure(role: &str, error: Error) -> Error {

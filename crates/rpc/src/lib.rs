@@ -4,8 +4,10 @@ mod client;
 mod connectors;
 mod ml;
 mod planner;
+mod replicas;
 mod server;
 mod storage;
+mod tls;
 pub mod wire;
 
 use std::time::Duration;
@@ -21,7 +23,7 @@ pub use crate::storage::{StorageClient, StorageServer};
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const LAST_MESSAGE: &[u8] = b"last";
 const SECRET_HEADER: &str = "weir-cluster-secret-bin";
-/// Pings find a peer that vanished without closing its socket.
+/// Pings find a client that vanished without closing its socket.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Room for a few batches in flight on each stream, and for many streams that are read slowly.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;

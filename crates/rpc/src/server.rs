@@ -14,6 +14,7 @@ use futures::stream::{self, BoxStream};
 use tokio::net::TcpListener;
 use tonic::transport::server::{Server, ServerTlsConfig, TcpIncoming};
 use tonic::{Request, Response, Status, Streaming};
+use weir_core::drain::Drain;
 use weir_core::settings::{Secret, Settings};
 use weir_core::{Code, Result, Rows, runtime};
 use weir_formats::flight;
@@ -32,14 +33,15 @@ pub trait Service: Send + Sync + 'static {
     async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>>;
 }
 
-pub async fn serve(service: Arc<dyn Service>, listener: TcpListener, settings: &Settings) -> Result<()> {
-    flight_server(
-        Inner { service, secret: settings.cluster.secret.clone() },
-        listener,
-        MAX_MESSAGE_BYTES,
-        None,
-    )
-    .await
+pub fn serve(
+    service: Arc<dyn Service>,
+    listener: TcpListener,
+    settings: &Settings,
+    drain: Drain,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let tls = crate::tls::between_services(settings)?.map(|(_, server)| server);
+    let inner = Inner { service, secret: settings.cluster.secret.clone() };
+    Ok(flight_server(inner, listener, MAX_MESSAGE_BYTES, tls, drain))
 }
 
 /// Runs a Flight server with the transport settings that every Weir port shares.
@@ -48,8 +50,23 @@ pub async fn flight_server(
     listener: TcpListener,
     max_message: usize,
     tls: Option<ServerTlsConfig>,
+    drain: Drain,
 ) -> Result<()> {
-    tls.into_iter()
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let report = async {
+        drain.unready.cancelled().await;
+        health.set_service_status("", tonic_health::ServingStatus::NotServing).await;
+        std::future::pending().await
+    };
+    // The socket closes with this stream. Tonic would keep it open, and unanswered, until the last call ends.
+    let connections = async_stream::stream! {
+        let sockets = TcpIncoming::from(listener).with_nodelay(Some(true));
+        for await socket in sockets.take_until(drain.closed.clone().cancelled_owned()) {
+            yield socket;
+        }
+    };
+    let served = tls
+        .into_iter()
         .try_fold(Server::builder(), Server::tls_config)
         .map_err(|error| Code::InvalidSettings.error(error).within("tls"))?
         .http2_keepalive_interval(Some(PING_INTERVAL))
@@ -57,9 +74,9 @@ pub async fn flight_server(
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .add_service(FlightServiceServer::new(service).max_decoding_message_size(max_message))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
-        .await
-        .map_err(|error| Code::Internal.error(error))
+        .add_service(health_service)
+        .serve_with_incoming_shutdown(connections, report);
+    served.await.map_err(|error| Code::Internal.error(error))
 }
 
 struct Inner {

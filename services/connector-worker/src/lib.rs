@@ -18,9 +18,11 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use weir_core::connectors::{
     Connection, Connectors, FILE_TABLES, Fragment, Output, SourceState, Table, TableKind,
 };
+use weir_core::metrics::METRICS;
 use weir_core::names::{Name, TableName, number_repeats};
 use weir_core::settings::Settings;
 use weir_core::{Code, Error, Result, Rows, stable_hash, types};
@@ -140,8 +142,11 @@ impl Connectors for Worker {
 
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
         let in_connection = in_connection(&fragment.connection);
-        let rows = self.connector(&fragment.connection)?.scan(fragment).await.map_err(&in_connection)?;
-        Ok(rows.map_err(in_connection))
+        let connector = self.connector(&fragment.connection)?;
+        let bytes = METRICS.source_bytes.of(&fragment.connection);
+        let Rows { schema, batches } = connector.scan(fragment).await.map_err(&in_connection)?;
+        let counted = batches.inspect_ok(move |batch| _ = bytes.inc_by(weir_core::size_of(batch) as u64));
+        Ok(Rows::new(schema, counted).map_err(in_connection))
     }
 
     async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef> {

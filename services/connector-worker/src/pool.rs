@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use sqlx::Connection;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+use weir_core::metrics::METRICS;
 use weir_core::{Code, Error, Result, runtime};
 
 use crate::config::Config;
@@ -35,6 +36,7 @@ struct Session<S: Server> {
 }
 
 pub(crate) struct Pool<S: Server> {
+    name: String,
     server: S,
     connect_timeout: Duration,
     permits: Arc<Semaphore>,
@@ -44,7 +46,13 @@ pub(crate) struct Pool<S: Server> {
 impl<S: Server> Pool<S> {
     pub(crate) fn new(server: S, config: &Config) -> Arc<Self> {
         let permits = Arc::new(Semaphore::new(config.max_connections.get().into()));
-        Arc::new(Self { server, connect_timeout: config.connect_timeout, permits, idle: Mutex::default() })
+        Arc::new(Self {
+            name: config.name.clone(),
+            server,
+            connect_timeout: config.connect_timeout,
+            permits,
+            idle: Mutex::default(),
+        })
     }
 
     /// Waits for a free connection.
@@ -65,6 +73,7 @@ impl<S: Server> Pool<S> {
         let session = timeout(self.connect_timeout, self.session()).await.map_err(|_| {
             Code::Timeout.error(format!("the server did not answer within {:?}", self.connect_timeout))
         })??;
+        METRICS.connections_in_use.of(&self.name).inc();
         Ok(Lease { pool: self.clone(), session: Some(session), permit: Some(permit) })
     }
 
@@ -109,6 +118,7 @@ impl<S: Server> Lease<S> {
 
 impl<S: Server> Drop for Lease<S> {
     fn drop(&mut self) {
+        METRICS.connections_in_use.of(&self.pool.name).dec();
         let Some(Session { connection, id }) = self.session.take() else { return };
         drop(connection);
         let (pool, permit) = (self.pool.clone(), self.permit.take());

@@ -10,6 +10,7 @@ mod calls;
 mod flight;
 mod request;
 mod rest;
+mod retry;
 mod tls;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use weir_core::Result;
+use weir_core::drain::Drain;
 use weir_core::planner::Planner;
 use weir_core::settings::Settings;
 
@@ -56,17 +58,18 @@ impl Gateway {
         }))
     }
 
-    pub async fn serve(self: Arc<Self>, http: TcpListener, flight: TcpListener) -> Result<()> {
+    pub async fn serve(self: Arc<Self>, http: TcpListener, flight: TcpListener, drain: Drain) -> Result<()> {
         if self.auth.is_none() && !self.settings.roles.is_empty() {
             tracing::warn!("the roles have no effect, because there is no [auth]");
         }
         let (service, tls) =
             (flight::FlightSql::new(self.clone()), self.certificate.as_ref().map(Certificate::for_flight));
-        let flight = weir_rpc::flight_server(service, flight, self.body_limit(), tls);
+        let flight = weir_rpc::flight_server(service, flight, self.body_limit(), tls, drain.clone());
         let keys = OptionFuture::from(self.auth.as_ref().map(Authenticator::keep_keys_fresh));
         let audit = OptionFuture::from(self.audit.as_ref().map(Audit::keep_writing));
-        let chores = async { Ok(tokio::join!(keys, audit)) };
-        tokio::try_join!(rest::serve(self.clone(), http), flight, chores).map(drop)
+        let chores = async { tokio::join!(keys, audit, std::future::pending::<()>()) };
+        let served = futures::future::try_join(rest::serve(self.clone(), http, drain), flight);
+        tokio::select! { outcome = served => outcome.map(drop), _ = chores => Ok(()) }
     }
 
     fn body_limit(&self) -> usize {

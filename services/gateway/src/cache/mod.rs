@@ -117,7 +117,7 @@ impl Cache {
 
 impl Gateway {
     /// A hit is served where it stands, with no hand-over to another thread.
-    pub(crate) async fn answer(self: &Arc<Self>, question: Question) -> Result<Answer> {
+    pub(crate) async fn answer_once(self: &Arc<Self>, question: Question) -> Result<Answer> {
         let gateway = self.clone();
         let Some(cache) = &self.cache else {
             return runtime::run(async move { gateway.answer_uncached(question).await }).await;

@@ -7,6 +7,7 @@ mod jobs;
 mod models;
 mod openapi;
 mod origins;
+mod probes;
 mod problem;
 mod query;
 mod reply;
@@ -25,10 +26,12 @@ use tokio::net::TcpListener;
 use tower_http::CompressionLevel;
 use tower_http::compression::predicate::{NotForContentType, SizeAbove};
 use tower_http::compression::{CompressionLayer, Predicate};
+use weir_core::drain::Drain;
 use weir_core::{Code, Result};
 use weir_formats::Format;
 
 pub(crate) use self::origins::cors;
+use self::probes::probes;
 use self::problem::Problem;
 use crate::Gateway;
 use crate::tls::Certificate;
@@ -37,9 +40,10 @@ pub(crate) const MIN_COMPRESSED_BYTES: u16 = 1024;
 
 type Reply = Result<Response, Problem>;
 
-pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Result<()> {
+pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: Drain) -> Result<()> {
     let api = Router::new()
         .route("/openapi.json", get(openapi::document))
+        .route("/metrics", get(probes::metrics_for_admins))
         .route("/v1/query", post(query::query))
         .route("/v1/explain", post(query::explain))
         .route("/v1/catalog", get(catalog::catalog))
@@ -58,24 +62,19 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Resul
     let worthwhile =
         SizeAbove::new(MIN_COMPRESSED_BYTES).and(NotForContentType::new(Format::Parquet.media_type()));
     let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worthwhile);
-    let mut routes = with_refusals(probes().merge(api)).layer(compression);
+    let mut routes = with_refusals(probes(&drain).merge(api)).layer(compression);
     if let Some(cors) = cors(&gateway.settings)? {
         routes = routes.layer(cors);
     }
     if gateway.auth.is_none() {
         routes = routes.layer(middleware::from_fn_with_state(gateway.clone(), origins::local_only));
     }
-    listen(routes, listener, gateway.certificate.as_ref()).await
+    listen(routes, listener, gateway.certificate.as_ref(), drain).await
 }
 
-/// The HTTP port of an inner role.
-pub async fn serve_probes(listener: TcpListener) -> Result<()> {
-    listen(with_refusals(probes()), listener, None).await
-}
-
-/// A source that is down fails only its own queries, so it does not make a service unready.
-fn probes() -> Router {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get("ok\n"))
+/// The HTTP port of an inner role, and that of `metrics.listen`.
+pub async fn serve_probes(listener: TcpListener, drain: Drain) -> Result<()> {
+    listen(with_refusals(probes(&drain).route("/metrics", get(probes::metrics))), listener, None, drain).await
 }
 
 fn with_refusals(routes: Router) -> Router {
@@ -92,12 +91,22 @@ fn with_refusals(routes: Router) -> Router {
         })
 }
 
-async fn listen(routes: Router, listener: TcpListener, certificate: Option<&Certificate>) -> Result<()> {
+async fn listen(
+    routes: Router,
+    listener: TcpListener,
+    certificate: Option<&Certificate>,
+    drain: Drain,
+) -> Result<()> {
+    let closed = drain.closed.clone().cancelled_owned();
+    let hang_up = move |response| std::future::ready(probes::hang_up_if_stopping(&drain, response));
+    let routes = routes.layer(middleware::map_response(hang_up));
     let (listener, routes) =
         (listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes.into_make_service());
     let served = match certificate {
-        Some(certificate) => axum::serve(certificate.secure(listener), routes).await,
-        None => axum::serve(listener, routes).await,
+        Some(certificate) => {
+            axum::serve(certificate.secure(listener), routes).with_graceful_shutdown(closed).await
+        }
+        None => axum::serve(listener, routes).with_graceful_shutdown(closed).await,
     };
     served.map_err(|error| Code::Internal.error(error))
 }

@@ -1,0 +1,155 @@
+//! The replicas of a role: every address that its names have, and which of them answer.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+use weir_core::{Code, Result};
+
+use crate::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
+/// With the timeout, a frozen replica's calls fail within six seconds.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(crate) struct Replica {
+    address: SocketAddr,
+    pub(crate) channel: Channel,
+    is_down: AtomicBool,
+}
+
+impl Replica {
+    /// It gets no calls until it answers a probe, unless all are down.
+    pub(crate) fn note_lost(self: &Arc<Self>) {
+        if self.is_down.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let watched = Arc::downgrade(self);
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(PROBE_INTERVAL).await;
+                let Some(replica) = watched.upgrade() else { return };
+                if HealthClient::new(replica.channel.clone())
+                    .check(HealthCheckRequest::default())
+                    .await
+                    .is_ok()
+                {
+                    return replica.is_down.store(false, Ordering::Relaxed);
+                }
+            }
+        });
+    }
+}
+
+/// One `host:port` of the setting.
+struct Name {
+    text: String,
+    tls: Option<ClientTlsConfig>,
+    found: parking_lot::Mutex<Vec<Arc<Replica>>>,
+    looked_up: Arc<tokio::sync::Mutex<Option<Instant>>>,
+}
+
+impl Name {
+    /// Only the first look-up is waited for. One that fails leaves the replicas as they were.
+    async fn replicas(self: &Arc<Self>) -> Vec<Arc<Replica>> {
+        if self.found.lock().is_empty() {
+            let mut looked_up = self.looked_up.lock().await;
+            if looked_up.is_none_or(|last| last.elapsed() > PROBE_INTERVAL) {
+                self.look_up().await;
+                *looked_up = Some(Instant::now());
+            }
+        } else if let Ok(mut looked_up) = self.looked_up.clone().try_lock_owned()
+            && looked_up.is_none_or(|last| last.elapsed() > LOOK_UP_INTERVAL)
+        {
+            let name = self.clone();
+            tokio::spawn(async move {
+                name.look_up().await;
+                *looked_up = Some(Instant::now());
+            });
+        }
+        self.found.lock().clone()
+    }
+
+    async fn look_up(&self) {
+        let Ok(addresses) = tokio::net::lookup_host(&self.text).await else { return };
+        let mut found = self.found.lock();
+        let replica = |address| {
+            found.iter().find(|known| known.address == address).cloned().or_else(|| self.connect(address))
+        };
+        let mut replicas: Vec<_> = addresses.filter_map(replica).collect();
+        replicas.sort_by_key(|replica| replica.address);
+        *found = replicas;
+    }
+
+    fn connect(&self, address: SocketAddr) -> Option<Arc<Replica>> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .and_then(|endpoint| self.tls.iter().cloned().try_fold(endpoint, Endpoint::tls_config))
+            .inspect_err(|error| tracing::error!("can't reach {}: {error}", self.text))
+            .ok()?;
+        let channel = endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(1 << 20)
+            .connect_lazy();
+        Some(Arc::new(Replica { address, channel, is_down: false.into() }))
+    }
+}
+
+pub(crate) struct Replicas {
+    role: &'static str,
+    names: Vec<Arc<Name>>,
+    next: AtomicUsize,
+}
+
+impl Replicas {
+    pub(crate) fn new(
+        role: &'static str,
+        addresses: Option<&str>,
+        tls: Option<ClientTlsConfig>,
+    ) -> Result<Self> {
+        let name = |text: &str| {
+            let (host, _) = (text.trim().rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()))
+                .ok_or_else(|| Code::InvalidSettings.error(format!("cluster.{role} must be host:port")))?;
+            let host = host.trim_matches(['[', ']']);
+            let tls = tls.clone().map(|tls| tls.domain_name(host).timeout(CONNECT_TIMEOUT));
+            Ok(Arc::new(Name {
+                text: text.trim().into(),
+                tls,
+                found: Default::default(),
+                looked_up: Arc::default(),
+            }))
+        };
+        let names =
+            addresses.into_iter().flat_map(|list| list.split(',')).map(name).collect::<Result<_>>()?;
+        Ok(Self { role, names, next: 0.into() })
+    }
+
+    /// In the order in which the next call is to try them.
+    pub(crate) async fn in_turn(&self) -> Result<Vec<Arc<Replica>>> {
+        if self.names.is_empty() {
+            return Err(
+                Code::InvalidSettings.error(format!("this needs cluster.{}, which is not set", self.role))
+            );
+        }
+        let mut all = Vec::new();
+        for name in &self.names {
+            all.extend(name.replicas().await);
+        }
+        let (down, mut up): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|replica| replica.is_down.load(Ordering::Relaxed));
+        let first = self.next.fetch_add(1, Ordering::Relaxed).checked_rem(up.len()).unwrap_or(0);
+        up.rotate_left(first);
+        Ok([up, down].concat())
+    }
+}
