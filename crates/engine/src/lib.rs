@@ -12,6 +12,7 @@ mod parse;
 mod predict;
 pub mod rules;
 mod s3;
+mod same_names;
 mod scope;
 mod shorthand;
 mod storage_root;
@@ -86,6 +87,7 @@ impl Engine {
             .with_default_features()
             .with_expr_planners(planners)
             .with_analyzer_rules(rules::analyzer_rules())
+            .with_physical_optimizer_rules(same_names::guarded_rules())
             .with_physical_optimizer_rule(Arc::new(comparisons::CompareFirst))
             .with_physical_optimizer_rule(Arc::new(pacing::PaceJoins))
             .build();

@@ -141,7 +141,9 @@ fn never_arrived(status: &Status) -> bool {
     std::iter::successors(Some(status as &dyn std::error::Error), |error| error.source()).any(|error| {
         error.is::<tonic::ConnectError>()
             || error.downcast_ref().is_some_and(was_turned_away)
-            || error.downcast_ref().is_some_and(hyper::Error::is_closed)
+            || error
+                .downcast_ref()
+                .is_some_and(|unsent: &hyper::Error| unsent.is_closed() || unsent.is_canceled())
     })
 }
 

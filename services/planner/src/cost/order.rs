@@ -180,14 +180,17 @@ impl<'a> Search<'a> {
         Ok(self.parts.remove(0).plan)
     }
 
-    /// A class's members in a part that has been joined are equal already, so one of them stands for all.
+    /// A part's members of a class are equal already if they come from several tables, and then one stands for all.
     fn keys(&self, left: &Part, right: &Part) -> Vec<(&'a Expr, &'a Expr)> {
         let mut keys = Vec::new();
         for class in &self.classes {
             let members = |part: &Part| -> Vec<_> {
-                let inside =
-                    class.iter().filter(|(table, _)| table & part.tables != 0).map(|(_, expr)| *expr);
-                inside.take(if part.tables.is_power_of_two() { usize::MAX } else { 1 }).collect()
+                let inside = class.iter().filter(|(table, _)| table & part.tables != 0);
+                let tables = inside.clone().fold(0, |all: Tables, (table, _)| all | table);
+                inside
+                    .map(|(_, expr)| *expr)
+                    .take(if tables.is_power_of_two() { usize::MAX } else { 1 })
+                    .collect()
             };
             if let ([ours, more_ours @ ..], all_theirs @ [theirs, ..]) =
                 (&members(left)[..], &members(right)[..])
