@@ -29,7 +29,8 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 use weir_core::connectors::{Fragment, Table};
@@ -163,7 +164,24 @@ impl Engine {
 
     async fn run(&self, plan: &LogicalPlan) -> Result<Rows> {
         let session = self.session();
-        let plan = session.create_physical_plan(plan).await?;
+        let plan =
+            physical_plan(&DefaultPhysicalPlanner::default(), &session.optimize(plan)?, &session).await?;
         Ok(execute_stream(plan, session.task_ctx())?.into())
+    }
+}
+
+/// DataFusion can lose track of a sort key, and then refuses its own merge of partitions. One partition needs none.
+pub async fn physical_plan(
+    planner: &DefaultPhysicalPlanner,
+    optimized: &LogicalPlan,
+    state: &SessionState,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    match planner.create_physical_plan(optimized, state).await {
+        Err(error) if error.message().contains("does not satisfy order requirements") => {
+            let mut state = state.clone();
+            state.config_mut().options_mut().execution.target_partitions = 1;
+            Ok(planner.create_physical_plan(optimized, &state).await?)
+        }
+        planned => Ok(planned?),
     }
 }

@@ -127,14 +127,7 @@ impl Session {
         }
         let plan = match unoptimized {
             Some(plan) => planner.optimize_physical_plan(plan, state.as_ref(), |_, _| {})?,
-            None => match planner.create_physical_plan(&plan, state.as_ref()).await {
-                // DataFusion can lose sight of a constant sort key at an outer join, and then refuses its own merge.
-                Err(error) if error.message().contains("does not satisfy order requirements") => {
-                    state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
-                    planner.create_physical_plan(&plan, state.as_ref()).await?
-                }
-                planned => planned?,
-            },
+            None => weir_engine::physical_plan(&planner, &plan, state.as_ref()).await?,
         };
         if folds {
             remote::share_repeats(&remote::fragments(&plan));
