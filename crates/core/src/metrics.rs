@@ -10,8 +10,10 @@ use prometheus_client::registry::Registry;
 
 pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+type Label = [(&'static str, String); 1];
+
 /// A metric for each value of one label.
-pub struct By<M>(&'static str, Family<[(&'static str, String); 1], M, fn() -> M>);
+pub struct By<M>(&'static str, Family<Label, M, fn() -> M>);
 
 impl<M: Clone> By<M> {
     fn new(label: &'static str, make: fn() -> M) -> Self {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
@@ -23,6 +24,7 @@ pub(crate) struct Replica {
     address: SocketAddr,
     pub(crate) channel: Channel,
     is_down: AtomicBool,
+    network: Handle,
 }
 
 impl Replica {
@@ -32,7 +34,7 @@ impl Replica {
             return;
         }
         let watched = Arc::downgrade(self);
-        tokio::spawn(async move {
+        self.network.spawn(async move {
             loop {
                 tokio::time::sleep(PROBE_INTERVAL).await;
                 let Some(replica) = watched.upgrade() else { return };
@@ -52,6 +54,8 @@ impl Replica {
 struct Name {
     text: String,
     tls: Option<ClientTlsConfig>,
+    /// The runtime that serves sockets. On the one that computes, a ping could be answered late.
+    network: Handle,
     found: parking_lot::Mutex<Vec<Arc<Replica>>>,
     looked_up: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
@@ -69,7 +73,7 @@ impl Name {
             && looked_up.is_none_or(|last| last.elapsed() > LOOK_UP_INTERVAL)
         {
             let name = self.clone();
-            tokio::spawn(async move {
+            self.network.spawn(async move {
                 name.look_up().await;
                 *looked_up = Some(Instant::now());
             });
@@ -94,6 +98,7 @@ impl Name {
             .and_then(|endpoint| self.tls.iter().cloned().try_fold(endpoint, Endpoint::tls_config))
             .inspect_err(|error| tracing::error!("can't reach {}: {error}", self.text))
             .ok()?;
+        let _on_network = self.network.enter();
         let channel = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -102,7 +107,7 @@ impl Name {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(1 << 20)
             .connect_lazy();
-        Some(Arc::new(Replica { address, channel, is_down: false.into() }))
+        Some(Arc::new(Replica { address, channel, is_down: false.into(), network: self.network.clone() }))
     }
 }
 
@@ -126,6 +131,7 @@ impl Replicas {
             Ok(Arc::new(Name {
                 text: text.trim().into(),
                 tls,
+                network: Handle::current(),
                 found: Default::default(),
                 looked_up: Arc::default(),
             }))

@@ -72,17 +72,13 @@ fn each_select(statement: &mut Statement, change: impl FnMut(usize, &mut Select,
 
     impl<F: FnMut(usize, &mut Select, Option<&mut OrderBy>)> Selects<F> {
         fn body(&mut self, body: &mut SetExpr, order: Option<&mut OrderBy>) {
-            match body {
-                SetExpr::Select(select) => {
-                    if select.from.iter_mut().any(has_using) {
-                        self.0 += 1;
-                        self.1(self.0, select, order);
-                    }
-                }
-                SetExpr::SetOperation { left, right, .. } => {
-                    [left, right].into_iter().for_each(|side| self.body(side, None))
-                }
-                _ => {}
+            if let SetExpr::SetOperation { left, right, .. } = body {
+                [left, right].into_iter().for_each(|side| self.body(side, None));
+            } else if let SetExpr::Select(select) = body
+                && select.from.iter_mut().any(has_using)
+            {
+                self.0 += 1;
+                self.1(self.0, select, order);
             }
         }
     }
