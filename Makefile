@@ -23,20 +23,20 @@ tools:
 	tests/install.sh $(CACHE)
 
 test: tools
-	cargo test --locked --workspace --no-run
+	cargo test --locked --workspace --all-features --no-run
 	python -m harness.servers $(MAKE) --no-print-directory run-tests
 
 # Needs the servers that `make test` starts.
 run-tests:
 	@test -n "$$WEIR_TEST_S3" || { echo "NOT RUN: the S3 tests, because minio is missing"; test -z "$$CI"; }
 	@command -v kube-apiserver >/dev/null || { echo "NOT RUN: the Kubernetes tests, because kube-apiserver is missing"; test -z "$$CI"; }
-	cargo test --locked --workspace -- $(if $(WEIR_TEST_S3),,--skip s3)
+	cargo test --locked --workspace --all-features -- $(if $(WEIR_TEST_S3),,--skip s3)
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3') \
 		$$(command -v kube-apiserver >/dev/null || echo --ignore tests/clients/test_kubernetes.py)
 
 lint: tools
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-features --all-targets -- -D warnings
 	ruff format --check
 	ruff check
 	mypy

@@ -18,7 +18,7 @@ use crate::{Target, io_failure, wiring};
 #[derive(Args)]
 pub(crate) struct Options {
     table: String,
-    /// A Parquet, Arrow, CSV or JSON file. Its extension tells which
+    /// A CSV, JSON, Excel, XML, Parquet, Arrow or ORC file. Its extension tells which
     file: PathBuf,
     /// The columns that identify a row, such as a,b
     #[arg(long)]
@@ -28,12 +28,8 @@ pub(crate) struct Options {
     /// Keep the stored values of the columns that the file lacks
     #[arg(long)]
     partial: bool,
-    /// Whether 03/04/2026 is in April, if the file does not tell
-    #[arg(long, value_name = "BOOL")]
-    day_first: Option<bool>,
-    /// Whether 1,234 is a little more than one, if the file does not tell
-    #[arg(long, value_name = "BOOL")]
-    decimal_comma: Option<bool>,
+    #[command(flatten)]
+    reading: read::Options,
 }
 
 /// Shows nothing unless standard error is a terminal.
@@ -49,7 +45,7 @@ pub(crate) async fn run(target: Target, options: Options) -> Result<()> {
     let unknown = || {
         Code::BadRequest
             .error(format!("the format of {name} is unknown"))
-            .with_hint("end its name in .parquet, .arrow, .csv, .tsv, .json or .jsonl")
+            .with_hint("end its name in .csv, .tsv, .json, .jsonl, .xlsx, .xml, .parquet, .arrow or .orc")
     };
     let (_, kind) = FileKind::of_name(&name).ok_or_else(unknown)?;
     let file =
@@ -65,7 +61,7 @@ pub(crate) async fn run(target: Target, options: Options) -> Result<()> {
 
 async fn load(target: &Target, options: Options, file: std::fs::File, kind: FileKind) -> Result<Written> {
     let planner = wiring::embedded(&target.settings()?)?.service;
-    let Options { table, keys, partition_by, partial, day_first, decimal_comma, .. } = options;
+    let Options { table, keys, partition_by, partial, reading, .. } = options;
     let layout = Layout {
         keys: keys.as_deref().map(Layout::names),
         partition_by: partition_by.as_deref().map(Layout::names),
@@ -80,14 +76,8 @@ async fn load(target: &Target, options: Options, file: std::fs::File, kind: File
     };
     runtime::run(async move {
         let known = planner.columns_for(&Caller::default(), &load).await;
-        let (rows, count) = read::read_file(
-            file,
-            kind,
-            read::Options { day_first, decimal_comma, ..Default::default() },
-            known,
-        )
-        .await?;
-        let bar = progress(count.map(|count| count as u64), "{human_pos} rows");
+        let (rows, count) = read::read_file(file, kind, reading, known).await?;
+        let bar = progress(Some(count as u64), "{human_pos} rows");
         let counted = rows.batches.inspect_ok(move |batch| bar.inc(batch.num_rows() as u64));
         planner.load(Caller::default(), load, Rows::new(rows.schema, counted)).await
     })
@@ -103,11 +93,8 @@ async fn send(server: &Server, options: Options, file: std::fs::File, kind: File
         .request(Method::POST, &format!("/v1/tables/{table}/rows"))
         .header("content-type", kind.format.media_type())
         .query(&[("keys", options.keys), ("partition_by", options.partition_by)])
-        .query(&[
-            ("partial", Some(options.partial)),
-            ("day_first", options.day_first),
-            ("decimal_comma", options.decimal_comma),
-        ]);
+        .query(&[("partial", options.partial)])
+        .query(&options.reading);
     if let Some(encoding) = options.file.extension().filter(|_| kind.compression.is_compressed()) {
         request = request.header("content-encoding", encoding.as_encoded_bytes());
     }

@@ -140,15 +140,20 @@ async fn stop_signal(serves: bool) {
 fn main() -> ExitCode {
     const INTERRUPTED: u8 = 130;
     let cli = Cli::parse();
-    telemetry::init();
+    // The libraries bring two providers between them, and rustls does not pick one by itself.
+    let _ = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let service =
+        if let Command::Serve(options) = &cli.command { options.service_name() } else { "weir".into() };
     let serves = matches!(cli.command, Command::Demo(_) | Command::Serve(_));
     let outcome = tokio::runtime::Runtime::new().map_err(io_failure).and_then(|network| {
         let outcome = network.block_on(async {
+            telemetry::init(service)?;
             tokio::select! {
                 outcome = run(cli) => outcome.map(|()| ExitCode::SUCCESS),
                 () = stop_signal(serves) => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
             }
         });
+        telemetry::finish();
         // Dropping the connections drops their queries, which are then cancelled in their sources.
         network.shutdown_background();
         runtime::finish();

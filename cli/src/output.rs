@@ -17,6 +17,9 @@ pub(crate) enum Output {
     Json,
     Ndjson,
     Csv,
+    /// CSV in which no text can start a formula
+    ExcelCsv,
+    Xlsx,
     Arrow,
     Parquet,
 }
@@ -29,6 +32,8 @@ pub(crate) async fn print(rows: Rows, output: Output) -> Result<()> {
         Output::Json => encode(rows, Format::Json).chain(stream::iter([Ok(Bytes::from("\n"))])).boxed(),
         Output::Ndjson => encode(rows, Format::Ndjson),
         Output::Csv => encode(rows, Format::Csv),
+        Output::ExcelCsv => encode(rows, Format::ExcelCsv),
+        Output::Xlsx => encode(rows, Format::Xlsx),
         Output::Arrow => encode(rows, Format::Arrow),
         Output::Parquet => encode(rows, Format::Parquet),
     };

@@ -12,7 +12,7 @@ use weir_core::planner::{Language, Query};
 use weir_core::settings::read_optional;
 use weir_core::{Code, Result, runtime};
 use weir_formats::Format;
-use weir_formats::read::{FileKind, read_file};
+use weir_formats::read::{FileKind, Input, read_file};
 use weir_formats::write::Numbers;
 use weir_pipeline::{Pipeline, rows_of};
 
@@ -79,7 +79,7 @@ async fn rows_in(path: &Path) -> Result<Vec<Value>> {
         let rows = read_file(file, kind, Default::default(), arrow::datatypes::Schema::empty().into()).await;
         return rows_of(rows.map_err(|error| error.within(&name))?.0).await;
     }
-    let text = std::io::read_to_string(kind.text(file)?)
+    let text = std::io::read_to_string(Input::of_file(file, kind).text(&Default::default())?)
         .map_err(|error| Code::InvalidValue.error(error).within(&name))?;
     let values = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'))
         .into_iter()

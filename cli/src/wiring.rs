@@ -14,7 +14,7 @@ use weir_ml::Models;
 use weir_planner::{QueryPlanner, system_clock};
 use weir_rpc::{
     ConnectorsClient, ConnectorsServer, MlClient, MlServer, Peer, PlannerClient, PlannerServer, Service,
-    StorageClient, StorageServer,
+    StorageClient, StorageServer, WorkersClient,
 };
 use weir_storage::ParquetStorage;
 
@@ -32,14 +32,22 @@ fn basics(settings: &Settings) -> Result<(Arc<Engine>, Arc<Catalog>)> {
     Ok((Arc::new(Engine::new(settings)?), Arc::new(Catalog::new(settings)?)))
 }
 
-/// Every service in this process.
-pub(crate) fn embedded(settings: &Settings) -> Result<Wired<dyn Planner>> {
+fn all_in_one(settings: &Settings) -> Result<(QueryPlanner, Arc<Worker>, Arc<ParquetStorage>)> {
     let (engine, catalog) = basics(settings)?;
     let worker = Arc::new(Worker::new(settings, engine.clone())?);
     let storage = Arc::new(ParquetStorage::new(settings, engine.clone(), catalog.clone())?);
     let ml = Arc::new(Models::new(settings, engine.clone())?);
-    let planner =
-        Arc::new(QueryPlanner::new(settings, engine, catalog, worker, storage.clone(), ml, system_clock()));
+    Ok((
+        QueryPlanner::new(settings, engine, catalog, worker.clone(), storage.clone(), ml, system_clock()),
+        worker,
+        storage,
+    ))
+}
+
+/// Every service in this process.
+pub(crate) fn embedded(settings: &Settings) -> Result<Wired<dyn Planner>> {
+    let (planner, _, storage) = all_in_one(settings)?;
+    let planner = Arc::new(planner);
     let service = planner.clone();
     Ok(Wired {
         service,
@@ -57,24 +65,25 @@ pub(crate) fn gateway(settings: &Settings) -> Result<Wired<dyn Planner>> {
 
 pub(crate) fn planner(settings: &Settings) -> Result<Wired<dyn Service>> {
     let (engine, catalog) = basics(settings)?;
-    let workers =
-        Arc::new(ConnectorsClient(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?));
+    let workers = Arc::new(Peer::new("workers", settings.cluster.workers.as_deref(), settings)?);
+    let connectors = Arc::new(ConnectorsClient(workers.clone()));
     let storage =
         Arc::new(StorageClient(Peer::new("storage", settings.cluster.storage.as_deref(), settings)?));
     let ml = Arc::new(MlClient(Peer::new("ml", settings.cluster.ml.as_deref(), settings)?.into()));
-    let planner =
-        Arc::new(QueryPlanner::new(settings, engine, catalog, workers, storage, ml, system_clock()));
+    let planner = QueryPlanner::new(settings, engine, catalog, connectors, storage, ml, system_clock());
+    let planner = Arc::new(planner.with_workers(Arc::new(WorkersClient(workers))));
     Ok(Wired {
         service: Arc::new(PlannerServer(planner.clone())),
         chores: async move { planner.schedule().await }.boxed(),
     })
 }
 
+/// For the stages of large queries, a worker reads stored tables and models itself.
 pub(crate) fn worker(settings: &Settings) -> Result<Wired<dyn Service>> {
-    without_chores(Arc::new(ConnectorsServer(Arc::new(Worker::new(
-        settings,
-        Arc::new(Engine::new(settings)?),
-    )?))))
+    let (planner, worker, _) = all_in_one(settings)?;
+    let others = Peer::new("workers", settings.cluster.workers.as_deref(), settings)?;
+    let stages = planner.with_workers(Arc::new(WorkersClient(others.into()))).stages();
+    without_chores(Arc::new(ConnectorsServer(worker, stages)))
 }
 
 pub(crate) fn storage(settings: &Settings) -> Result<Wired<dyn Service>> {

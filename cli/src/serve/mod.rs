@@ -26,6 +26,14 @@ pub(crate) struct Options {
     addresses: Addresses,
 }
 
+impl Options {
+    /// In traces.
+    pub(crate) fn service_name(&self) -> String {
+        let role = self.role.to_possible_value().filter(|_| self.role != Role::All);
+        role.map_or("weir".into(), |role| format!("weir-{}", role.get_name()))
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct Addresses {
     /// Where to serve REST or, for an inner role, the probes

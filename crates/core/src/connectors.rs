@@ -10,6 +10,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::stats::Precision;
 use serde::{Deserialize, Serialize};
 
+pub use crate::dialect::Dialect;
 use crate::names::{Name, TableName};
 use crate::{Result, Rows, shape, types};
 
@@ -24,6 +25,9 @@ pub trait Connectors: Send + Sync {
 
     /// The fragment's rows, in no promised order.
     async fn scan(&self, fragment: Fragment) -> Result<Rows>;
+
+    /// `None` if the table can't be read in shares.
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>>;
 
     /// The columns of a query that a user wrote in the source's own dialect.
     async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef>;
@@ -82,46 +86,12 @@ pub enum TableKind {
     View,
 }
 
-/// The SQL that a source speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    Postgres,
-    MySql,
-    Sqlite,
-    /// Files in another process, which reads them with the same engine.
-    Weir,
-}
-
-impl Dialect {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Postgres => "postgres",
-            Self::MySql => "mysql",
-            Self::Sqlite => "sqlite",
-            Self::Weir => "weir",
-        }
-    }
-
-    /// For a kind of connection, as the catalog names it.
-    pub fn of_kind(kind: &str) -> Self {
-        [Self::Postgres, Self::MySql, Self::Sqlite]
-            .into_iter()
-            .find(|dialect| dialect.name() == kind)
-            .unwrap_or(Self::Weir)
-    }
-
-    pub fn quote_name(self, name: &str) -> String {
-        match self {
-            Self::MySql => format!("`{}`", name.replace('`', "``")),
-            _ => format!("\"{}\"", name.replace('"', "\"\"")),
-        }
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Table {
     pub name: TableName,
     pub dialect: Dialect,
+    /// How SQL names it, if not by its schema and its name.
+    pub sql_name: Option<String>,
     pub columns: Vec<Column>,
     pub estimated_rows: Option<u64>,
     /// Reads the table with no fragment. Only files have one, and only in the process that holds them.
@@ -130,15 +100,18 @@ pub struct Table {
 
 impl Table {
     pub fn of_provider(name: TableName, provider: Arc<dyn TableProvider>) -> Self {
-        Self {
-            name,
-            dialect: Dialect::Weir,
-            columns: Column::all_of(provider.as_ref()),
-            estimated_rows: provider
-                .statistics()
-                .and_then(|s| s.num_rows.get_value().map(|rows| *rows as u64)),
-            provider: Some(provider),
-        }
+        let estimated_rows =
+            provider.statistics().and_then(|s| s.num_rows.get_value().map(|rows| *rows as u64));
+        let table = Self::new(name, Dialect::Weir, Column::all_of(provider.as_ref()));
+        Self { estimated_rows, provider: Some(provider), ..table }
+    }
+
+    pub fn new(name: TableName, dialect: Dialect, columns: Vec<Column>) -> Self {
+        Self { name, dialect, sql_name: None, columns, estimated_rows: None, provider: None }
+    }
+
+    pub fn quoted_name(&self) -> String {
+        self.sql_name.clone().unwrap_or_else(|| self.dialect.quote_path([&self.name.schema, &self.name.name]))
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -185,6 +158,11 @@ impl Column {
             ..Self::plain(field.name(), field.data_type().clone())
         };
         provider.schema().fields().iter().enumerate().map(column).collect()
+    }
+
+    /// A column that its source is not trusted to compare.
+    pub fn opaque(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { exact: None, ..Self::plain(name, data_type) }
     }
 
     /// A column that means the same in its source as in Weir.
@@ -236,18 +214,45 @@ pub enum Lookup {
 }
 
 /// A query for one source, in its dialect.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fragment {
     pub connection: String,
     pub sql: String,
+    #[serde(with = "types::schema_as_text")]
     pub schema: SchemaRef,
     /// Set when `sql` only filters and projects one table, so that it can be read in ranges.
     pub ranges: Option<Ranges>,
     /// Set when a user wrote `sql`, and not the planner.
     pub native: bool,
+    /// Only a fragment that has `ranges` can have one.
+    pub share: Option<Share>,
 }
 
-#[derive(Debug, Clone)]
+/// One of `count` parts of a table. Together they have each of its rows once.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Share {
+    pub index: u64,
+    pub count: u64,
+    /// The text of their [`Basis`].
+    pub basis: String,
+}
+
+impl Share {
+    /// Its part of so many bytes, pages or the like.
+    pub fn of(&self, whole: u64) -> std::ops::Range<u64> {
+        let start = |index| (u128::from(whole) * u128::from(index) / u128::from(self.count.max(1))) as u64;
+        start(self.index)..start(self.index + 1)
+    }
+}
+
+/// The state of a table that all of its shares read, whichever worker reads them.
+pub struct Basis {
+    pub text: String,
+    /// The source keeps that state until this is dropped.
+    pub hold: Box<dyn Send>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ranges {
     /// The table's quoted name.
     pub table: String,

@@ -1,6 +1,7 @@
 //! The one error type, and how the libraries' errors become it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
@@ -96,6 +97,10 @@ impl Code {
         }
     }
 
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
+
     pub fn error(self, detail: impl fmt::Display) -> Error {
         Error { code: self, detail: detail.to_string(), hint: None, span: None }
     }
@@ -165,9 +170,13 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Starts a context that holds one of our errors. From a worker's stage, only such texts arrive whole.
+const CARRIED: &str = "weir error ";
+
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
-        Self::External(Box::new(error))
+        let carried = format!("{CARRIED}{}", serde_json::json!(error));
+        Self::External(Box::new(error)).context(carried)
     }
 }
 
@@ -180,6 +189,14 @@ impl From<ArrowError> for Error {
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let first = error.iter().next().unwrap_or(&error);
+        let carried = causes(first).find_map(|cause| {
+            match cause.downcast_ref().or(cause.downcast_ref::<Arc<_>>().map(Arc::as_ref))? {
+                DataFusionError::Context(text, _) => {
+                    serde_json::from_str::<Error>(text.strip_prefix(CARRIED)?).ok()
+                }
+                _ => None,
+            }
+        });
         let place =
             first.diagnostic().and_then(|diagnostic| diagnostic.span).or_else(|| match first.find_root() {
                 DataFusionError::SchemaError(error, _) => match error.as_ref() {
@@ -190,13 +207,21 @@ impl From<DataFusionError> for Error {
                 },
                 _ => None,
             });
-        translate(first.find_root()).at(place.and_then(|span| Span::new(span.start.line, span.start.column)))
+        carried
+            .unwrap_or_else(|| translate(first.find_root()))
+            .at(place.and_then(|span| Span::new(span.start.line, span.start.column)))
     }
 }
 
+/// An error, its source, and so on.
+pub fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
 fn translate(error: &DataFusionError) -> Error {
-    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    if let Some(ours) = chain.filter_map(|error| error.downcast_ref::<Error>()).next() {
+    if let Some(ours) = causes(error).find_map(|error| error.downcast_ref::<Error>()) {
         return ours.clone();
     }
     match error {

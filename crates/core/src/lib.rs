@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod connectors;
+mod dialect;
 pub mod drain;
 mod error;
 pub mod footprint;
@@ -16,11 +17,12 @@ mod rows;
 pub mod runtime;
 pub mod settings;
 pub mod shape;
+pub mod stages;
 pub mod storage;
 pub mod telemetry;
 pub mod types;
 
-pub use error::{Code, Error, Exception, Result, Span};
+pub use error::{Code, Error, Exception, Result, Span, causes};
 pub use params::{Arguments, Params};
 pub use rows::{BATCH_ROWS, Rows, size_of};
 

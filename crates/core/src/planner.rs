@@ -7,6 +7,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::access::Identity;
 use crate::connectors::TableKind;
@@ -95,6 +96,10 @@ pub enum Request {
     },
     Job(String),
     CancelJob(String),
+    /// Each planner answers for its own, with an array of [`QueryReport`].
+    Queries,
+    /// Answered in the same way, with the query if this planner had it.
+    CancelQuery(String),
     Table(Vec<Name>, Action),
     /// Makes a temporary view of a query or, with `materialize`, a temporary table of its rows.
     Attach {
@@ -107,6 +112,8 @@ pub enum Request {
 
 #[derive(Debug, Clone, Default)]
 pub struct Query {
+    /// Lists it among the running queries, unless it is empty.
+    pub id: String,
     pub caller: Caller,
     pub text: String,
     /// The project file that the text is from. Without a text, it is the saved query to run.
@@ -118,6 +125,24 @@ pub struct Query {
     /// In place of a text: the saved query to run with the caller's grant on it.
     pub endpoint: Option<EndpointCall>,
     pub tracking: Tracking,
+}
+
+/// A running or recent query.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct QueryReport {
+    pub id: String,
+    /// `running`, `succeeded`, `failed` or `cancelled`.
+    pub status: String,
+    /// The start of its text, or the name of a saved one.
+    pub query: String,
+    pub language: String,
+    pub subject: Option<String>,
+    pub started_at: String,
+    pub elapsed_ms: f64,
+    pub rows: u64,
+    pub trace_id: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    pub error: Option<Error>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, JoinHandle};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::Instrument;
 
 use crate::{Code, Error, Result};
 
@@ -44,11 +45,15 @@ fn crashed(error: JoinError) -> Error {
     Code::Internal.error(error)
 }
 
+fn start<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    TASKS.spawn_on(work.in_current_span(), COMPUTE.handle())
+}
+
 /// Starts `work` now.
 pub fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
-    let task = AbortOnDropHandle::new(TASKS.spawn_on(work, COMPUTE.handle()));
+    let task = AbortOnDropHandle::new(start(work));
     async move { task.await.map_err(crashed)? }
 }
 
@@ -74,6 +79,12 @@ impl<T> Output<T> {
         self.0.blocking_send(item).map_err(|_| reader_left())
     }
 
+    /// Ends when the reader has left.
+    pub async fn closed(&self) -> Error {
+        self.0.closed().await;
+        reader_left()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.0.is_closed()
     }
@@ -89,7 +100,7 @@ where
     T: Send + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    stream_of(ITEMS_AHEAD, |output| TASKS.spawn_on(producer(output), COMPUTE.handle()))
+    stream_of(ITEMS_AHEAD, |output| start(producer(output)))
 }
 
 /// [`produce`] for a producer that blocks. It learns of a dropped stream at its next send.
@@ -132,12 +143,12 @@ pub fn prefetch<T: Send + 'static>(
         }
         Ok(())
     };
-    stream_of(ahead, |output| TASKS.spawn_on(forward(output), COMPUTE.handle()))
+    stream_of(ahead, |output| start(forward(output)))
 }
 
 /// Runs `work` to its end, even if the caller stops waiting.
 pub async fn shield<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    TASKS.spawn_on(work, COMPUTE.handle()).await.map_err(crashed)?
+    start(work).await.map_err(crashed)?
 }
 
 /// Starts work that nobody waits for, and that ends with the process.

@@ -133,6 +133,8 @@ pub struct Catalog {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
+    #[serde(deserialize_with = "parsed_some")]
+    spread_rows: Option<u64>,
     pub planner: Option<String>,
     pub workers: Option<String>,
     pub storage: Option<String>,
@@ -145,6 +147,10 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub fn spread_rows(&self) -> u64 {
+        self.spread_rows.unwrap_or(5_000_000)
+    }
+
     pub fn has_secret(&self) -> bool {
         self.secret.as_ref().is_some_and(|secret| !secret.reveal().is_empty())
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use datafusion::logical_expr::binary::comparison_coercion;
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -105,6 +106,35 @@ pub fn all_nullable(schema: &Schema) -> SchemaRef {
 pub fn schema_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType)>) -> SchemaRef {
     let fields = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Files may have columns that others lack, and narrower forms of one type.
+pub fn add_columns(columns: &mut Vec<(String, DataType)>, schema: &Schema) -> crate::Result<()> {
+    for field in schema.fields() {
+        let new = plain(field.data_type());
+        match columns.iter_mut().find(|(name, _)| name == field.name()) {
+            None => columns.push((field.name().clone(), new)),
+            Some((_, old)) if *old == new || new.is_null() => {}
+            Some((name, old)) => {
+                let alike = |is: fn(&DataType) -> bool| is(old) && is(&new);
+                let widens = old.is_null()
+                    || [
+                        DataType::is_integer,
+                        DataType::is_floating,
+                        DataType::is_decimal,
+                        DataType::is_temporal,
+                    ]
+                    .into_iter()
+                    .any(alike);
+                *old = comparison_coercion(old, &new).filter(|_| widens).ok_or_else(|| {
+                    let (new, old) = (sql_name(&new), sql_name(old));
+                    crate::Code::SourceError
+                        .error(format!("the column {name} is {new} here, and {old} in an earlier file"))
+                })?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A schema in JSON: Arrow's IPC form, which is stable across versions, in base64.

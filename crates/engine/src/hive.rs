@@ -15,9 +15,11 @@ const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 pub struct Folder {
     root: Path,
     pub files: Vec<ObjectMeta>,
+    /// In place of what the folders' names say.
+    declared: Option<Partitions>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Partitions {
     pub fields: Fields,
     /// For each file.
@@ -30,7 +32,11 @@ impl Folder {
         let hidden = |part: &str| part.starts_with(['.', '_']) && !part.contains('=');
         files.retain(|file| !relative(&root, &file.location).split('/').any(hidden));
         files.sort_by(|a, b| a.location.cmp(&b.location));
-        Self { root, files }
+        Self { root, files, declared: None }
+    }
+
+    pub fn declared(root: Path, files: Vec<ObjectMeta>, partitions: Partitions) -> Self {
+        Self { root, files, declared: Some(partitions) }
     }
 
     /// The path inside the folder, which is all that an error may show.
@@ -40,6 +46,9 @@ impl Folder {
 
     /// The columns that the folders' names add to those in the files.
     pub fn partitions(&self, in_files: &Schema) -> Result<Partitions> {
+        if let Some(declared) = &self.declared {
+            return Ok(declared.clone());
+        }
         let labels: Vec<_> = self.files.iter().map(|file| labels(self.name_of(&file.location))).collect();
         let mut fields: Vec<Field> = Vec::new();
         for (name, _) in labels.iter().flatten() {

@@ -33,7 +33,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
-use weir_core::connectors::{Fragment, Table};
+use weir_core::connectors::{Fragment, Share, Table};
 use weir_core::settings::Settings;
 use weir_core::{Result, Rows};
 
@@ -154,16 +154,18 @@ impl Engine {
             scope.tables.extend(found.provider.map(|provider| (reference, Ok(provider))));
         }
         let plan = scope.plan(statement, Vec::new())?;
-        Ok(self.run(&plan).await?.cast(fragment.schema.clone()).holding(plan))
+        Ok(self.run(&plan, fragment.share.clone()).await?.cast(fragment.schema.clone()).holding(plan))
     }
 
     pub async fn read(&self, table: Arc<dyn TableProvider>) -> Result<Rows> {
         let plan = LogicalPlanBuilder::scan("table", provider_as_source(table), None)?.build()?;
-        Ok(self.run(&plan).await?.holding(plan))
+        Ok(self.run(&plan, None).await?.holding(plan))
     }
 
-    async fn run(&self, plan: &LogicalPlan) -> Result<Rows> {
-        let session = self.session();
+    /// A table finds its `share` among the session's extensions.
+    async fn run(&self, plan: &LogicalPlan, share: Option<Share>) -> Result<Rows> {
+        let mut session = self.session();
+        share.into_iter().for_each(|share| session.config_mut().set_extension(Arc::new(share)));
         let plan =
             physical_plan(&DefaultPhysicalPlanner::default(), &session.optimize(plan)?, &session).await?;
         Ok(execute_stream(plan, session.task_ctx())?.into())

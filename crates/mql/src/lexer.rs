@@ -8,6 +8,12 @@ pub enum Syntax {
     Postgres,
     MySql,
     Sqlite,
+    SqlServer,
+    Oracle,
+    Redshift,
+    BigQuery,
+    /// Of a server of any make.
+    Standard,
     Comprehension,
 }
 
@@ -18,6 +24,11 @@ impl Syntax {
             "postgres" => Self::Postgres,
             "mysql" => Self::MySql,
             "sqlite" => Self::Sqlite,
+            "sqlserver" => Self::SqlServer,
+            "oracle" => Self::Oracle,
+            "redshift" => Self::Redshift,
+            "bigquery" => Self::BigQuery,
+            "flightsql" | "odbc" => Self::Standard,
             _ => Self::Weir,
         }
     }
@@ -91,7 +102,13 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
         Ok((Kind::Quoted { quote, backslashes }, start + length))
     };
     let line = || {
-        (Kind::Comment, length_while(rest, |letter| letter != '\n' && (letter != '\r' || syntax != Postgres)))
+        (
+            Kind::Comment,
+            length_while(rest, |letter| {
+                letter != '\n'
+                    && (letter != '\r' || matches!(syntax, Weir | MySql | Sqlite | Oracle | Comprehension))
+            }),
+        )
     };
     let (kind, length) = match first {
         _ if first.is_whitespace() => (Kind::Space, length_while(rest, char::is_whitespace)),
@@ -102,14 +119,32 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
         {
             line()
         }
-        '#' if syntax == MySql => line(),
-        '/' if rest.starts_with("/*") => {
-            (Kind::Comment, comment_length(rest, standard).ok_or_else(|| unclosed("a comment"))?)
+        '#' if matches!(syntax, MySql | BigQuery) => line(),
+        '`' if syntax == BigQuery => (Kind::Verbatim, quoted(0, '`', true)?.1),
+        // Its strings are Python's.
+        _ if syntax == BigQuery && !rest.starts_with("/*") => {
+            python_token(rest, first).ok_or_else(|| unclosed("a quote"))?
         }
-        '\'' | '"' => quoted(0, first, syntax == MySql)?,
-        '`' if syntax != Postgres => quoted(0, first, false)?,
+        '[' if syntax == SqlServer => (Kind::Verbatim, quoted(0, ']', false)?.1),
+        _ if syntax == Oracle
+            && let Some((start, close)) = oracle_quote(rest) =>
+        {
+            (
+                Kind::Verbatim,
+                start + rest[start..].find(&close).ok_or_else(|| unclosed("a quote"))? + close.len(),
+            )
+        }
+        '/' if rest.starts_with("/*") => (
+            Kind::Comment,
+            comment_length(rest, standard || matches!(syntax, SqlServer | Redshift))
+                .ok_or_else(|| unclosed("a comment"))?,
+        ),
+        '\'' | '"' => quoted(0, first, syntax == MySql || syntax == Redshift && first == '\'')?,
+        '`' if matches!(syntax, Weir | MySql | Sqlite) => quoted(0, first, false)?,
         '[' if syntax == Sqlite => (Kind::Verbatim, rest.find(']').ok_or_else(|| unclosed("a ["))? + 1),
-        '$' if standard && let Some(tag) = dollar_tag(rest) => {
+        '$' if (standard || syntax == Redshift)
+            && let Some(tag) = dollar_tag(rest) =>
+        {
             (Kind::Verbatim, rest[tag.len()..].find(tag).ok_or_else(|| unclosed(tag))? + 2 * tag.len())
         }
         _ if is_word_character(first) => {
@@ -130,6 +165,24 @@ pub(crate) fn token(text: &str, offset: usize, syntax: Syntax) -> Result<Token> 
         _ => (Kind::Symbol, first.len_utf8()),
     };
     Ok(Token { kind, text: rest[..length].into(), offset })
+}
+
+/// The length of `q'[`, and what closes it.
+fn oracle_quote(rest: &str) -> Option<(usize, String)> {
+    let after = rest.trim_start_matches(['n', 'N']).strip_prefix(['q', 'Q'])?.strip_prefix('\'')?;
+    let open = after.chars().next()?;
+    let close = "[{(<".chars().zip("]})>".chars()).find(|pair| pair.0 == open).map_or(open, |pair| pair.1);
+    Some((rest.len() - after.len() + open.len_utf8(), format!("{close}'")))
+}
+
+pub fn tokens(text: &str, syntax: Syntax) -> Result<Vec<Token>> {
+    let (mut tokens, mut offset) = (Vec::new(), 0);
+    while offset < text.len() {
+        let token = token(text, offset, syntax)?;
+        offset += token.text.len();
+        tokens.push(token);
+    }
+    Ok(tokens)
 }
 
 fn python_token(rest: &str, first: char) -> Option<(Kind, usize)> {

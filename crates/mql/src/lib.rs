@@ -9,7 +9,7 @@ mod template;
 
 pub use directives::{Output, OutputMode, Policy};
 pub use fragment::{Fragment, Item, Script, matches_pattern};
-pub use lexer::{Kind, Syntax, Token};
+pub use lexer::{Kind, Syntax, Token, tokens};
 pub use position::Position;
 pub use template::{Quoting, Template};
 

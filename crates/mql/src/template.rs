@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::lexer::{Kind, Syntax, Token, is_word_character, token};
+use crate::lexer::{Kind, Syntax, Token, is_word_character, tokens};
 use crate::{Item, Result, Script, Syntaxes, error};
 
 const MAX_DEPTH: usize = 16;
@@ -187,16 +187,7 @@ impl Draft {
 
     fn tokens(&self, quoting: Quoting) -> Result<Vec<Token>> {
         let Quoting::Mql(syntaxes) = quoting else {
-            let (mut tokens, mut offset) = (Vec::new(), 0);
-            while offset < self.text.len() {
-                tokens.push(token(
-                    &self.text,
-                    offset,
-                    if self.python { Syntax::Comprehension } else { Syntax::Weir },
-                )?);
-                offset += tokens.last().map_or(0, |token| token.text.len());
-            }
-            return Ok(tokens);
+            return tokens(&self.text, if self.python { Syntax::Comprehension } else { Syntax::Weir });
         };
         let script = Script::parse(&self.text, syntaxes)?;
         Ok(script

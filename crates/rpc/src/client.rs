@@ -7,11 +7,11 @@ use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use prost::Message;
-use tonic::metadata::MetadataValue;
+use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 use weir_core::settings::{Secret, Settings};
-use weir_core::{Code, Error, Result, Rows};
+use weir_core::{Code, Error, Result, Rows, telemetry};
 use weir_formats::flight;
 
 use crate::replicas::{Replica, Replicas};
@@ -20,7 +20,7 @@ use crate::{LAST_MESSAGE, MAX_MESSAGE_BYTES, SECRET_HEADER, tls, wire};
 /// The replicas of one role. Calls go to each in turn, and pass over those that are down.
 pub struct Peer {
     role: &'static str,
-    replicas: Replicas,
+    pub(crate) replicas: Replicas,
     secret: Option<Secret>,
 }
 
@@ -43,6 +43,26 @@ impl Peer {
             async move { client.do_action(request).await }
         };
         wire::decode(self.only_reply(self.send(send, || true).await?).await?.body)
+    }
+
+    /// The replies of the replicas that are up.
+    pub(crate) async fn call_each<Reply: Message + Default>(&self, call: impl Message) -> Result<Vec<Reply>> {
+        let action = Action::new("call", call.encode_to_vec());
+        let ask = async |replica: Arc<Replica>| {
+            let replies = client(&replica).do_action(self.request(action.clone())).await;
+            let replies = replies.map_err(|status| self.failed(&replica, status))?.into_inner();
+            wire::decode(self.only_reply((replies, replica)).await?.body)
+        };
+        let replies = futures::future::join_all(self.replicas.up().await.into_iter().map(ask)).await;
+        let (lost, answered): (Vec<_>, Vec<_>) = replies
+            .into_iter()
+            .partition(|reply| reply.as_ref().is_err_and(|error| error.code == Code::Unavailable));
+        if answered.is_empty() { lost } else { answered }.into_iter().collect()
+    }
+
+    pub(crate) fn failed(&self, replica: &Arc<Replica>, status: Status) -> Error {
+        note_if_lost(replica, &status);
+        failure(self.role, flight::status_error(status))
     }
 
     pub(crate) async fn stream(&self, call: impl Message) -> Result<Rows> {
@@ -85,18 +105,20 @@ impl Peer {
     }
 
     fn request<M>(&self, message: M) -> Request<M> {
-        let mut request = Request::new(message);
+        Request::from_parts(self.signed(MetadataMap::new()), Default::default(), message)
+    }
+
+    /// With the cluster's secret and the trace.
+    pub(crate) fn signed(&self, mut metadata: MetadataMap) -> MetadataMap {
         if let Some(secret) = &self.secret {
-            request
-                .metadata_mut()
-                .insert_bin(SECRET_HEADER, MetadataValue::from_bytes(secret.reveal().as_bytes()));
+            metadata.insert_bin(SECRET_HEADER, MetadataValue::from_bytes(secret.reveal().as_bytes()));
         }
-        request
+        telemetry::pass_on(metadata.as_mut());
+        metadata
     }
 
     async fn only_reply<R>(&self, (mut replies, replica): (Streaming<R>, Arc<Replica>)) -> Result<R> {
-        let reply = replies.message().await.inspect_err(|status| note_if_lost(&replica, status));
-        wire::required(reply.map_err(|status| failure(self.role, flight::status_error(status)))?)
+        wire::required(replies.message().await.map_err(|status| self.failed(&replica, status))?)
     }
 
     async fn send<R, F: Future<Output = Result<tonic::Response<R>, Status>>>(
@@ -106,9 +128,7 @@ impl Peer {
     ) -> Result<(R, Arc<Replica>)> {
         let mut error = Code::Unavailable.error("no host of that name is known");
         for replica in self.replicas.in_turn().await? {
-            let client = FlightServiceClient::new(replica.channel.clone())
-                .max_decoding_message_size(MAX_MESSAGE_BYTES);
-            let status = match send(client).await {
+            let status = match send(client(&replica)).await {
                 Ok(response) => return Ok((response.into_inner(), replica)),
                 Err(status) => status,
             };
@@ -125,6 +145,10 @@ impl Peer {
 
 type Client = FlightServiceClient<Channel>;
 
+fn client(replica: &Replica) -> Client {
+    FlightServiceClient::new(replica.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
 /// A status that the replica itself sent has no source.
 fn note_if_lost(replica: &Arc<Replica>, status: &Status) {
     if std::error::Error::source(status).is_some() {
@@ -138,7 +162,7 @@ fn never_arrived(status: &Status) -> bool {
         error.is_remote() && error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)
             || error.reason() == Some(h2::Reason::REFUSED_STREAM)
     };
-    std::iter::successors(Some(status as &dyn std::error::Error), |error| error.source()).any(|error| {
+    weir_core::causes(status).any(|error| {
         error.is::<tonic::ConnectError>()
             || error.downcast_ref().is_some_and(was_turned_away)
             || error

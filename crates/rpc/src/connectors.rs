@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use prost::Message;
 use weir_core::connectors::{
-    Column, Connection, Connectors, Dialect, Fragment, Lookup, Output, Ranges, SourceState, Table, TableKind,
+    Basis, Column, Connection, Connectors, Dialect, Fragment, Lookup, Output, Ranges, SourceState, Table,
+    TableKind,
 };
 use weir_core::names::{Name, TableName};
 use weir_core::planner::TableListing;
-use weir_core::{Result, Rows};
+use weir_core::{Result, Rows, types};
 use weir_formats::flight::{schema_bytes, schema_from_bytes};
 use weir_proto::connectors_call::Call;
+use weir_proto::connectors_stream::Call as Stream;
 use weir_proto::{self as proto, table};
 
 use crate::wire::{self, name_in, name_out, required};
 use crate::{Peer, Service};
 
-pub struct ConnectorsClient(pub Peer);
+pub struct ConnectorsClient(pub Arc<Peer>);
 
 impl ConnectorsClient {
     async fn call<Reply: Message + Default>(&self, call: Call) -> Result<Reply> {
@@ -72,16 +74,38 @@ impl Connectors for ConnectorsClient {
 
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
         let schema = fragment.schema.clone();
-        Ok(self.0.stream(proto::ConnectorsStream { scan: Some(fragment_out(fragment)?) }).await?.cast(schema))
+        let call = Some(Stream::Scan(fragment_out(fragment)?));
+        Ok(self.0.stream(proto::ConnectorsStream { call }).await?.cast(schema))
+    }
+
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>> {
+        let call = wire::table_name_out(table.clone()).map(Stream::Divide);
+        let held = self.0.stream(proto::ConnectorsStream { call }).await?;
+        let text = held.schema.fields().first().map(|column| column.name().clone());
+        Ok(text.map(|text| Basis { text, hold: Box::new(held) }))
     }
 }
 
-pub struct ConnectorsServer(pub Arc<dyn Connectors>);
+pub struct ConnectorsServer(pub Arc<dyn Connectors>, pub datafusion_distributed::Worker);
 
 #[async_trait]
 impl Service for ConnectorsServer {
     async fn stream(&self, call: Bytes) -> Result<Rows> {
-        self.0.scan(fragment_in(wire::decode::<proto::ConnectorsStream>(call)?.scan)?).await
+        let table = match required(wire::decode::<proto::ConnectorsStream>(call)?.call)? {
+            Stream::Scan(fragment) => return self.0.scan(fragment_in(Some(fragment))?).await,
+            Stream::Divide(table) => wire::table_name_in(Some(table))?,
+        };
+        Ok(match self.0.divide(&table).await? {
+            Some(Basis { text, hold }) => {
+                Rows::new(types::schema_of([(text, DataType::Boolean)]), futures::stream::pending())
+                    .holding(hold)
+            }
+            None => Rows::empty(Schema::empty().into()),
+        })
+    }
+
+    fn stages(&self) -> Option<datafusion_distributed::Worker> {
+        Some(self.1.clone())
     }
 
     async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>> {
@@ -120,51 +144,43 @@ impl Service for ConnectorsServer {
 }
 
 pub(crate) fn fragment_out(
-    Fragment { connection, sql, schema, ranges, native }: Fragment,
+    Fragment { connection, sql, schema, ranges, native, share }: Fragment,
 ) -> Result<proto::Fragment> {
     let ranges = ranges.map(|Ranges { table, sql_before_condition, estimated_rows }| {
         proto::fragment::Ranges { table, sql_before_condition, estimated_rows }
     });
-    Ok(proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges, native })
+    let share = share.as_ref().map(wire::json_out).transpose()?;
+    Ok(proto::Fragment { connection, sql, schema: schema_bytes(&schema)?, ranges, native, share })
 }
 
 pub(crate) fn fragment_in(fragment: Option<proto::Fragment>) -> Result<Fragment> {
-    let proto::Fragment { connection, sql, schema, ranges, native } = required(fragment)?;
+    let proto::Fragment { connection, sql, schema, ranges, native, share } = required(fragment)?;
+    let share = share.map(wire::json_in).transpose()?;
     let ranges = ranges.map(|ranges| Ranges {
         table: ranges.table,
         sql_before_condition: ranges.sql_before_condition,
         estimated_rows: ranges.estimated_rows,
     });
-    Ok(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges, native })
+    Ok(Fragment { connection, sql, schema: schema_from_bytes(schema)?, ranges, native, share })
 }
 
 pub(crate) fn table_out(table: Table) -> Result<proto::Table> {
-    let dialect = match table.dialect {
-        Dialect::Weir => table::Dialect::Weir,
-        Dialect::Postgres => table::Dialect::Postgres,
-        Dialect::MySql => table::Dialect::Mysql,
-        Dialect::Sqlite => table::Dialect::Sqlite,
-    };
     Ok(proto::Table {
         schema: schema_bytes(&table.schema())?,
         name: wire::table_name_out(table.name),
-        dialect: dialect.into(),
+        dialect: table.dialect.name().into(),
+        sql_name: table.sql_name,
         columns: table.columns.into_iter().map(column_out).collect(),
         estimated_rows: table.estimated_rows,
     })
 }
 
 pub(crate) fn table_in(table: proto::Table) -> Result<Table> {
-    let dialect = match table.dialect() {
-        table::Dialect::Weir => Dialect::Weir,
-        table::Dialect::Postgres => Dialect::Postgres,
-        table::Dialect::Mysql => Dialect::MySql,
-        table::Dialect::Sqlite => Dialect::Sqlite,
-    };
     let schema = schema_from_bytes(table.schema)?;
     Ok(Table {
         name: wire::table_name_in(table.name)?,
-        dialect,
+        dialect: Dialect::of_kind(&table.dialect),
+        sql_name: table.sql_name,
         columns: schema.fields().iter().zip(table.columns).map(column_in).collect(),
         estimated_rows: table.estimated_rows,
         provider: None,

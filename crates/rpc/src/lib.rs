@@ -2,10 +2,12 @@
 
 mod client;
 mod connectors;
+mod guard;
 mod ml;
 mod planner;
 mod replicas;
 mod server;
+mod stages;
 mod storage;
 mod tls;
 pub mod wire;
@@ -16,7 +18,8 @@ pub use crate::client::Peer;
 pub use crate::connectors::{ConnectorsClient, ConnectorsServer};
 pub use crate::ml::{MlClient, MlServer};
 pub use crate::planner::{PlannerClient, PlannerServer};
-pub use crate::server::{Service, flight_server, serve};
+pub use crate::server::{Service, grpc_server, serve};
+pub use crate::stages::WorkersClient;
 pub use crate::storage::{StorageClient, StorageServer};
 
 /// A single row can be larger than gRPC's usual 4 MB.

@@ -59,7 +59,14 @@ impl Planner for PlannerClient {
     }
 
     async fn manage(&self, caller: Caller, request: Request) -> Result<serde_json::Value> {
-        json_in(self.call(Call::Manage(json_out(&(caller, request))?)).await?)
+        let is_for_all = matches!(request, Request::Queries | Request::CancelQuery(_));
+        let call = Call::Manage(json_out(&(caller, request))?);
+        if !is_for_all {
+            return json_in(self.call(call).await?);
+        }
+        let replies = self.0.call_each(proto::PlannerCall { call: Some(call) }).await?;
+        let lists = replies.into_iter().map(json_in).collect::<Result<Vec<Vec<serde_json::Value>>>>()?;
+        Ok(lists.concat().into())
     }
 
     async fn submit(&self, query: Query) -> Result<serde_json::Value> {

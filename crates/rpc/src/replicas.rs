@@ -21,13 +21,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Replica {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
+    /// The `host:port` that it was found by, which its certificate must fit.
+    pub(crate) name: String,
     pub(crate) channel: Channel,
     is_down: AtomicBool,
     network: Handle,
 }
 
 impl Replica {
+    fn is_down(&self) -> bool {
+        self.is_down.load(Ordering::Relaxed)
+    }
+
     /// It gets no calls until it answers a probe, unless all are down.
     pub(crate) fn note_lost(self: &Arc<Self>) {
         if self.is_down.swap(true, Ordering::Relaxed) {
@@ -107,7 +113,13 @@ impl Name {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(1 << 20)
             .connect_lazy();
-        Some(Arc::new(Replica { address, channel, is_down: false.into(), network: self.network.clone() }))
+        Some(Arc::new(Replica {
+            address,
+            name: self.text.clone(),
+            channel,
+            is_down: false.into(),
+            network: self.network.clone(),
+        }))
     }
 }
 
@@ -115,6 +127,10 @@ pub(crate) struct Replicas {
     role: &'static str,
     names: Vec<Arc<Name>>,
     next: AtomicUsize,
+    tls: Option<ClientTlsConfig>,
+    network: Handle,
+    /// Those that only another service knows of.
+    strangers: parking_lot::Mutex<Vec<Arc<Replica>>>,
 }
 
 impl Replicas {
@@ -123,22 +139,54 @@ impl Replicas {
         addresses: Option<&str>,
         tls: Option<ClientTlsConfig>,
     ) -> Result<Self> {
-        let name = |text: &str| {
-            let (host, _) = (text.trim().rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()))
-                .ok_or_else(|| Code::InvalidSettings.error(format!("cluster.{role} must be host:port")))?;
-            let host = host.trim_matches(['[', ']']);
-            let tls = tls.clone().map(|tls| tls.domain_name(host).timeout(CONNECT_TIMEOUT));
-            Ok(Arc::new(Name {
-                text: text.trim().into(),
-                tls,
-                network: Handle::current(),
-                found: Default::default(),
-                looked_up: Arc::default(),
-            }))
+        let mut replicas = Self {
+            role,
+            names: Vec::new(),
+            next: 0.into(),
+            tls,
+            network: Handle::current(),
+            strangers: Default::default(),
         };
-        let names =
-            addresses.into_iter().flat_map(|list| list.split(',')).map(name).collect::<Result<_>>()?;
-        Ok(Self { role, names, next: 0.into() })
+        let names = addresses.into_iter().flat_map(|list| list.split(','));
+        replicas.names = names.map(|text| replicas.name(text.trim())).collect::<Result<_>>()?;
+        Ok(replicas)
+    }
+
+    fn name(&self, text: &str) -> Result<Arc<Name>> {
+        let (host, _) = (text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()))
+            .ok_or_else(|| Code::InvalidSettings.error(format!("cluster.{} must be host:port", self.role)))?;
+        let host = host.trim_matches(['[', ']']);
+        Ok(Arc::new(Name {
+            text: text.into(),
+            tls: self.tls.clone().map(|tls| tls.domain_name(host).timeout(CONNECT_TIMEOUT)),
+            network: self.network.clone(),
+            found: Default::default(),
+            looked_up: Arc::default(),
+        }))
+    }
+
+    /// The one at this address, even if this process has not found it yet.
+    pub(crate) fn at(&self, address: SocketAddr, name: &str) -> Option<Arc<Replica>> {
+        let among = |all: &[Arc<Replica>]| all.iter().find(|replica| replica.address == address).cloned();
+        if let Some(known) = self.names.iter().find_map(|name| among(&name.found.lock())) {
+            return Some(known);
+        }
+        let mut strangers = self.strangers.lock();
+        strangers.retain(|replica| !replica.is_down());
+        among(&strangers)
+            .or_else(|| self.name(name).ok()?.connect(address).inspect(|new| strangers.push(new.clone())))
+    }
+
+    async fn all(&self) -> Vec<Arc<Replica>> {
+        let mut all = Vec::new();
+        for name in &self.names {
+            all.extend(name.replicas().await);
+        }
+        all
+    }
+
+    pub(crate) async fn up(&self) -> Vec<Arc<Replica>> {
+        self.all().await.into_iter().filter(|replica| !replica.is_down()).collect()
     }
 
     /// In the order in which the next call is to try them.
@@ -148,12 +196,8 @@ impl Replicas {
                 Code::InvalidSettings.error(format!("this needs cluster.{}, which is not set", self.role))
             );
         }
-        let mut all = Vec::new();
-        for name in &self.names {
-            all.extend(name.replicas().await);
-        }
         let (down, mut up): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|replica| replica.is_down.load(Ordering::Relaxed));
+            self.all().await.into_iter().partition(|replica| replica.is_down());
         let first = self.next.fetch_add(1, Ordering::Relaxed).checked_rem(up.len()).unwrap_or(0);
         up.rotate_left(first);
         Ok([up, down].concat())

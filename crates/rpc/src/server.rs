@@ -12,17 +12,16 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 use tonic::transport::server::{Server, ServerTlsConfig, TcpIncoming};
 use tonic::{Request, Response, Status, Streaming};
 use weir_core::drain::Drain;
-use weir_core::settings::{Secret, Settings};
-use weir_core::{Code, Result, Rows, runtime};
+use weir_core::settings::Settings;
+use weir_core::{Code, Result, Rows};
 use weir_formats::flight;
 
-use crate::{
-    CONNECTION_WINDOW_BYTES, LAST_MESSAGE, MAX_MESSAGE_BYTES, PING_INTERVAL, SECRET_HEADER,
-    STREAM_WINDOW_BYTES,
-};
+use crate::guard::Guarded;
+use crate::{CONNECTION_WINDOW_BYTES, LAST_MESSAGE, MAX_MESSAGE_BYTES, PING_INTERVAL, STREAM_WINDOW_BYTES};
 
 /// Answers the encoded messages of one service in `weir.proto`.
 #[async_trait]
@@ -31,6 +30,10 @@ pub trait Service: Send + Sync + 'static {
     async fn stream(&self, call: Bytes) -> Result<Rows>;
 
     async fn upload(&self, call: Bytes, rows: Rows) -> Result<Vec<u8>>;
+
+    fn stages(&self) -> Option<datafusion_distributed::Worker> {
+        None
+    }
 }
 
 pub fn serve(
@@ -40,15 +43,19 @@ pub fn serve(
     drain: Drain,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let tls = crate::tls::between_services(settings)?.map(|(_, server)| server);
-    let inner = Inner { service, secret: settings.cluster.secret.clone() };
-    Ok(flight_server(inner, listener, MAX_MESSAGE_BYTES, tls, drain))
+    let (stages, secret) = (service.stages(), &settings.cluster.secret);
+    let flight = FlightServiceServer::new(Inner(service)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut routes = Routes::new(Guarded(flight, secret.clone()));
+    if let Some(stages) = stages {
+        routes = routes.add_service(Guarded(stages.into_worker_server(), secret.clone()));
+    }
+    Ok(grpc_server(routes, listener, tls, drain))
 }
 
-/// Runs a Flight server with the transport settings that every Weir port shares.
-pub async fn flight_server(
-    service: impl FlightService,
+/// Runs a server with the transport settings that every gRPC port of Weir shares.
+pub async fn grpc_server(
+    routes: Routes,
     listener: TcpListener,
-    max_message: usize,
     tls: Option<ServerTlsConfig>,
     drain: Drain,
 ) -> Result<()> {
@@ -73,34 +80,13 @@ pub async fn flight_server(
         .http2_max_header_list_size(64 << 10)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .add_service(FlightServiceServer::new(service).max_decoding_message_size(max_message))
+        .add_routes(routes)
         .add_service(health_service)
         .serve_with_incoming_shutdown(connections, report);
     served.await.map_err(|error| Code::Internal.error(error))
 }
 
-struct Inner {
-    service: Arc<dyn Service>,
-    secret: Option<Secret>,
-}
-
-impl Inner {
-    fn admit<T>(&self, request: Request<T>) -> Result<(Arc<dyn Service>, T), Status> {
-        if let Some(secret) = self.secret.as_ref().map(|secret| secret.reveal().as_bytes()) {
-            let offered = request.metadata().get_bin(SECRET_HEADER).and_then(|value| value.to_bytes().ok());
-            let offered = offered.unwrap_or_default();
-            // Every byte is compared, so the time taken tells nothing.
-            if offered.len() != secret.len()
-                || offered.iter().zip(secret).fold(0, |bits, (a, b)| bits | (a ^ b)) != 0
-            {
-                return Err(flight::status(
-                    Code::Unavailable.error("cluster.secret differs between the services"),
-                ));
-            }
-        }
-        Ok((self.service.clone(), request.into_inner()))
-    }
-}
+struct Inner(Arc<dyn Service>);
 
 /// A sender that fails or is dropped may end its stream as if it were whole, so a whole one ends in a mark.
 fn until_last(messages: Streaming<FlightData>) -> impl futures::Stream<Item = Result<FlightData, Status>> {
@@ -129,25 +115,21 @@ impl FlightService for Inner {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let (service, ticket) = self.admit(request)?;
-        let rows =
-            runtime::run(async move { service.stream(ticket.ticket).await }).await.map_err(flight::status)?;
+        let rows = self.0.stream(request.into_inner().ticket).await.map_err(flight::status)?;
         Ok(Response::new(flight::encode(rows)))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        let (service, action) = self.admit(request)?;
-        let reply =
-            runtime::run(async move { service.call(action.body).await }).await.map_err(flight::status)?;
+        let reply = self.0.call(request.into_inner().body).await.map_err(flight::status)?;
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result::new(reply))]).boxed()))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let (service, mut messages) = self.admit(request)?;
+        let mut messages = request.into_inner();
         let call =
             messages.message().await?.and_then(|first| first.flight_descriptor).unwrap_or_default().cmd;
-        let upload = async move { service.upload(call, flight::decode(until_last(messages)).await?).await };
-        let app_metadata = runtime::run(upload).await.map_err(flight::status)?.into();
+        let upload = async { self.0.upload(call, flight::decode(until_last(messages)).await?).await };
+        let app_metadata = upload.await.map_err(flight::status)?.into();
         Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
     }
 

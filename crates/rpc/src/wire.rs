@@ -50,6 +50,7 @@ pub fn query_out(query: Query) -> Result<proto::Query> {
         Arguments::Typed(params) => (params.to_row()?, None),
     };
     Ok(proto::Query {
+        id: query.id,
         caller: Some(json_out(&query.caller)?),
         text: query.text,
         file: query.file,
@@ -64,6 +65,7 @@ pub fn query_out(query: Query) -> Result<proto::Query> {
 
 pub fn query_in(query: proto::Query) -> Result<Query> {
     Ok(Query {
+        id: query.id,
         caller: json_in(required(query.caller)?)?,
         text: query.text,
         file: query.file,

@@ -1,9 +1,10 @@
 //! `connections.json`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -30,14 +31,27 @@ pub(crate) struct Config {
     pub(crate) connect_timeout: Duration,
     #[serde(default, with = "humantime_serde")]
     pub(crate) cache_ttl: Duration,
-    /// The places kept for a Postgres NUMERIC that declares none.
-    pub(crate) numeric_scale: Option<u8>,
+    numeric_scale: Option<u8>,
+    /// Reads timestamps that declare more digits as microseconds, which reach the years 1 and 9999.
+    #[serde(default)]
+    pub(crate) truncate_timestamps: bool,
+    /// For files over HTTP, and for Flight SQL.
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, String>,
+    /// The files of a folder on a web server.
+    #[serde(default)]
+    pub(crate) files: Vec<String>,
+    pub(crate) token: Option<String>,
+    /// Google's JSON, or the path of it.
+    pub(crate) credentials: Option<String>,
+    /// Where Hive's tables may be on local disk.
+    pub(crate) warehouse: Option<String>,
     #[serde(flatten)]
     pub(crate) text_files: read::Options,
     #[serde(flatten)]
     pub(crate) s3: S3Options,
     #[serde(flatten)]
-    unknown: std::collections::BTreeMap<String, IgnoredAny>,
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 fn default_max_connections() -> std::num::NonZeroU16 {
@@ -49,12 +63,42 @@ fn default_connect_timeout() -> Duration {
 }
 
 impl Config {
+    /// The places kept for a decimal that declares none. The default holds what Postgres's own division gives.
+    pub(crate) fn numeric_scale(&self) -> Result<i8> {
+        match self.numeric_scale.unwrap_or(20) {
+            scale @ ..=75 => Ok(scale as i8),
+            _ => Err(invalid("numeric_scale must be at most 75")),
+        }
+    }
+
+    pub(crate) fn address(&self) -> Result<Address> {
+        let url: url::Url = self.url.parse().map_err(invalid_url)?;
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Ok(Address {
+            host: decoded(url.host_str().unwrap_or_default()),
+            port: url.port(),
+            user: decoded(url.username()),
+            password: decoded(url.password().unwrap_or_default()),
+            path: decoded(url.path().trim_start_matches('/')),
+            options: url
+                .query_pairs()
+                .map(|(name, value)| (name.to_lowercase().replace('_', ""), value.into()))
+                .collect(),
+        })
+    }
+
     pub(crate) fn scheme(&self) -> String {
         self.url.split_once("://").unwrap_or_default().0.to_lowercase()
     }
 
     /// Tells apart what one name means in different projects, or after a change. No password goes into it.
     pub(crate) fn fingerprint(&self, project: &Path) -> u64 {
+        if self.scheme() == "odbc" {
+            let parts = self.location().split(';').filter(|part| {
+                !["pwd", "password"].iter().any(|key| part.trim().to_lowercase().starts_with(key))
+            });
+            return stable_hash(&format!("{:?}", (parts.collect::<Vec<_>>(), self.cache_ttl)));
+        }
         let address = url::Url::parse(&self.url).map(|mut url| {
             let options: Vec<_> =
                 url.query_pairs().into_owned().filter(|(name, _)| !name.contains("password")).collect();
@@ -62,15 +106,51 @@ impl Config {
             let _ = url.set_password(None);
             url.to_string()
         });
-        let Self { cache_ttl, numeric_scale, text_files, .. } = self;
+        let Self { cache_ttl, numeric_scale, truncate_timestamps, text_files, .. } = self;
         let folder = ["file", "sqlite"].contains(&&*self.scheme()).then(|| project.join(self.location()));
-        stable_hash(&format!("{:?}", (address.ok(), folder, cache_ttl, numeric_scale, text_files)))
+        stable_hash(&format!(
+            "{:?}",
+            (address.ok(), folder, cache_ttl, numeric_scale, truncate_timestamps, text_files)
+        ))
     }
 
     /// What follows `://`.
     pub(crate) fn location(&self) -> &str {
         self.url.split_once("://").unwrap_or_default().1
     }
+}
+
+/// The parts of a URL, decoded.
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub(crate) host: String,
+    pub(crate) port: Option<u16>,
+    pub(crate) user: String,
+    pub(crate) password: String,
+    pub(crate) path: String,
+    /// By their names in lower case, without underscores.
+    pub(crate) options: BTreeMap<String, String>,
+}
+
+impl Address {
+    /// Fails if the URL has an option that nothing took.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.options
+            .keys()
+            .next()
+            .map_or(Ok(()), |name| Err(invalid(format!("unknown option {name} in the URL"))))
+    }
+}
+
+/// A driver's own message may quote part of the URL.
+pub(crate) fn invalid_url<E>(_: E) -> Error {
+    invalid("the URL is not valid")
+        .with_hint("check its port and options, and percent-encode special characters in its password")
+}
+
+/// An option's value, with the environment's variables in it.
+pub(crate) fn resolved(text: &str) -> Result<String> {
+    expand(text, |_, value| value)
 }
 
 fn invalid(detail: impl std::fmt::Display) -> Error {
@@ -114,6 +194,7 @@ fn parse(name: String, entry: Value) -> Result<Config> {
 /// A password from the environment may hold any character.
 fn escape_password(before: &str, value: String) -> String {
     let authority = before.split_once("://").unwrap_or_default().1;
-    let in_password = authority.contains(':') && !authority.contains(['@', '/']);
+    let in_password =
+        !before.starts_with("odbc:") && authority.contains(':') && !authority.contains(['@', '/']);
     if in_password { utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string() } else { value }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use weir_core::connectors::{Column, Fragment, Output, Table, TableKind};
+use weir_core::connectors::{Basis, Column, Fragment, Output, Table, TableKind};
 use weir_core::names::TableName;
 use weir_core::{Code, Result, Rows};
 use weir_engine::Engine;
@@ -25,6 +25,11 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows>;
+
+    /// Only a source that gives a basis gets a fragment with a share.
+    async fn divide(&self, _table: &TableName) -> Result<Option<Basis>> {
+        Ok(None)
+    }
 
     /// A text that changes whenever the table does, if the source can give one.
     async fn state(&self, _name: &str) -> Result<Option<String>> {
@@ -62,4 +67,7 @@ pub(crate) const ONLY_SCHEMA: &str = "main";
 pub(crate) struct Context {
     pub(crate) project: PathBuf,
     pub(crate) engine: Arc<Engine>,
+    pub(crate) download_limit: usize,
+    /// Those of the file connections.
+    pub(crate) folders: Vec<PathBuf>,
 }

@@ -1,15 +1,21 @@
 //! Reads databases and files. The only service that sees their passwords.
 
 mod ado;
+mod basic;
+mod bigquery;
 mod config;
 mod connector;
 mod decode;
 mod files;
+mod flight;
+mod hive;
 mod mysql;
+mod native;
 mod output;
 mod pool;
 mod postgres;
 mod sqlite;
+mod sqlx_errors;
 mod statistics;
 
 use std::collections::BTreeMap;
@@ -20,11 +26,12 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use weir_core::connectors::{
-    Connection, Connectors, FILE_TABLES, Fragment, Output, SourceState, Table, TableKind,
+    Basis, Connection, Connectors, FILE_TABLES, Fragment, Output, SourceState, Table, TableKind,
 };
 use weir_core::metrics::METRICS;
 use weir_core::names::{Name, TableName, number_repeats};
 use weir_core::settings::Settings;
+use weir_core::telemetry::Step;
 use weir_core::{Code, Error, Result, Rows, stable_hash, types};
 use weir_engine::Engine;
 
@@ -42,9 +49,28 @@ fn connect(config: &Config, context: &Context) -> Source {
         "sqlite" => ("sqlite", sqlite::open(config, context)),
         "file" => ("file", files::open_folder(config, context)),
         "s3" => ("s3", files::open_bucket(config, context)),
+        "http" | "https" => ("http", files::open_site(config, context)),
+        "sqlserver" | "mssql" => ("sqlserver", basic::sqlserver::open(config)),
+        "oracle" => ("oracle", basic::oracle::open(config)),
+        "redshift" => ("redshift", basic::redshift::open(config)),
+        #[cfg(feature = "odbc")]
+        "odbc" => ("odbc", basic::odbc::open(config)),
+        #[cfg(not(feature = "odbc"))]
+        "odbc" => (
+            "odbc",
+            Err(Code::InvalidSettings
+                .error("this build has no ODBC")
+                .with_hint("build with --features odbc")),
+        ),
+        "bigquery" => ("bigquery", bigquery::open(config, context)),
+        "flightsql" | "flightsql+tls" | "grpc" | "grpc+tls" => ("flightsql", flight::open(config)),
+        "hive" | "thrift" => ("hive", hive::open(config, context)),
         _ => {
-            let detail = "the URL must start with postgres://, mysql://, sqlite://, file:// or s3://";
-            ("unknown", Err(Code::InvalidSettings.error(detail)))
+            let known = "postgres, mysql, sqlite, sqlserver, oracle, redshift, bigquery, hive, flightsql, odbc, file, s3 or https";
+            (
+                "unknown",
+                Err(Code::InvalidSettings.error(format!("the URL must start with {known}, and then ://"))),
+            )
         }
     }
 }
@@ -66,11 +92,18 @@ struct Traits {
 
 impl Worker {
     pub fn new(settings: &Settings, engine: Arc<Engine>) -> Result<Self> {
-        let context = Context { project: settings.project.clone(), engine };
+        let configs = config::load(&settings.project)?;
+        let folders =
+            configs.iter().flat_map(|(_, config)| config).filter(|config| config.scheme() == "file");
+        let context = Context {
+            folders: folders.map(|config| settings.project.join(config.location())).collect(),
+            project: settings.project.clone(),
+            download_limit: settings.limits.upload_size.0,
+            engine,
+        };
         let open = |(name, config): (String, Result<Config>)| {
             (name, config.map_or_else(|error| ("unknown", Err(error)), |config| connect(&config, &context)))
         };
-        let configs = config::load(&settings.project)?;
         let traits = configs.iter().flat_map(|(_, config)| config).map(|config| {
             let (Config { writable, cache_ttl, .. }, fingerprint) =
                 (config, config.fingerprint(&settings.project));
@@ -82,6 +115,11 @@ impl Worker {
             statistics: KnownStatistics::new(),
             sources: configs.into_iter().map(open).collect(),
         })
+    }
+
+    fn step(&self, name: &str, connection: &str) -> Step {
+        let kind = self.sources.get(connection).map_or("file", |(kind, _)| kind);
+        Step::new(name).with("weir.connection", connection).with("db.system.name", kind)
     }
 
     fn connector(&self, name: &str) -> Result<Arc<dyn Connector>> {
@@ -144,9 +182,14 @@ impl Connectors for Worker {
         let in_connection = in_connection(&fragment.connection);
         let connector = self.connector(&fragment.connection)?;
         let bytes = METRICS.source_bytes.of(&fragment.connection);
-        let Rows { schema, batches } = connector.scan(fragment).await.map_err(&in_connection)?;
+        let step = self.step("source scan", &fragment.connection).with("db.query.text", &fragment.sql);
+        let Rows { schema, batches } = step.stream(connector.scan(fragment)).await.map_err(&in_connection)?;
         let counted = batches.inspect_ok(move |batch| _ = bytes.inc_by(weir_core::size_of(batch) as u64));
         Ok(Rows::new(schema, counted).map_err(in_connection))
+    }
+
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>> {
+        self.connector(&table.connection)?.divide(table).await.map_err(in_connection(&table.connection))
     }
 
     async fn describe_native(&self, connection: &str, sql: &str) -> Result<SchemaRef> {
@@ -176,7 +219,8 @@ impl Connectors for Worker {
         let failure = Arc::new(parking_lot::Mutex::new(None));
         let seen = failure.clone();
         let rows = rows.map_err(move |error| seen.lock().insert(error).clone());
-        let written = connector.write(&output, existing.as_ref(), rows).await;
+        let step = self.step("source write", connection).with("db.collection.name", &name.text);
+        let written = step.run(connector.write(&output, existing.as_ref(), rows)).await;
         written.map_err(|error| failure.lock().take().unwrap_or_else(|| in_connection(connection)(error)))
     }
 

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sqlx::Connection;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use weir_core::metrics::METRICS;
-use weir_core::{Code, Error, Result, runtime};
+use weir_core::{Code, Result, runtime};
 
 use crate::config::Config;
 
@@ -21,13 +20,17 @@ const MAX_IDLE: Duration = Duration::from_secs(240);
 
 #[async_trait]
 pub(crate) trait Server: Send + Sync + 'static {
-    type Connection: Connection + 'static;
+    type Connection: Send + 'static;
 
     /// A read-only session that follows Weir's rules, and the server's id for it.
-    async fn connect(&self) -> sqlx::Result<(Self::Connection, i64)>;
+    async fn connect(&self) -> Result<(Self::Connection, i64)>;
+
+    async fn is_alive(connection: &mut Self::Connection) -> bool;
+
+    async fn close(_connection: Self::Connection) {}
 
     /// Stops what the session `id` is running.
-    async fn cancel(connection: &mut Self::Connection, id: i64) -> sqlx::Result<()>;
+    async fn cancel(connection: &mut Self::Connection, id: i64) -> Result<()>;
 }
 
 struct Session<S: Server> {
@@ -81,12 +84,13 @@ impl<S: Server> Pool<S> {
         self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
         loop {
             let Some((mut session, _)) = self.idle.lock().pop() else { break };
-            if session.connection.ping().await.is_ok() {
+            if S::is_alive(&mut session.connection).await {
                 return Ok(session);
             }
         }
-        let refused =
-            |error| Code::SourceUnavailable.error(format!("can't connect: {}", failure(error).detail));
+        let refused = |error: weir_core::Error| {
+            weir_core::Error { code: Code::SourceUnavailable, ..error }.within("can't connect")
+        };
         self.server.connect().await.map(|(connection, id)| Session { connection, id }).map_err(refused)
     }
 }
@@ -106,7 +110,7 @@ impl<S: Server> Lease<S> {
     /// Closes a connection whose session is no longer as the pool made it.
     pub(crate) fn discard(mut self) {
         if let Some(session) = self.session.take() {
-            runtime::clean_up(async move { drop(session.connection.close().await) });
+            runtime::clean_up(S::close(session.connection));
         }
     }
 
@@ -133,49 +137,4 @@ impl<S: Server> Drop for Lease<S> {
             drop(permit);
         });
     }
-}
-
-/// Turns a driver's error into ours. The drivers never quote a password.
-pub(crate) fn failure(error: sqlx::Error) -> Error {
-    match error {
-        // SQLSTATE class 22 is about values, such as an overflow.
-        sqlx::Error::Database(error) if error.code().is_some_and(|state| state.starts_with("22")) => {
-            Code::InvalidValue.error(error.message())
-        }
-        sqlx::Error::Database(error) if error.is_unique_violation() => {
-            Code::DuplicateKey.error(error.message())
-        }
-        sqlx::Error::Database(error) if error.code().is_some_and(|state| state.starts_with("23")) => {
-            Code::InvalidValue.error(error.message())
-        }
-        sqlx::Error::Database(error) => Code::SourceError.error(error.message()),
-        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            Code::SourceUnavailable.error("the server closed the connection")
-        }
-        sqlx::Error::Io(error) => Code::SourceUnavailable.error(error),
-        other => Code::SourceError.error(other),
-    }
-}
-
-/// For a text that a user wrote, in which a fault is the caller's and not the source's.
-pub(crate) fn native_failure(error: sqlx::Error) -> Error {
-    match &error {
-        sqlx::Error::Database(refusal) if refusal.code().is_some_and(|state| state == "25006") => {
-            Code::ReadOnly.error(refusal.message())
-        }
-        sqlx::Error::Database(refusal) => Code::InvalidQuery.error(refusal.message()),
-        _ => failure(error),
-    }
-}
-
-/// A comment that keeps a text out of sqlx's cache of statements, whose types may be out of date.
-pub(crate) fn uncached(sql: &str) -> sqlx::SqlStr {
-    sqlx::SqlSafeStr::into_sql_str(sqlx::AssertSqlSafe(format!("/* {} */ {sql}", uuid::Uuid::new_v4())))
-}
-
-/// The driver's own message may quote part of the URL.
-pub(crate) fn invalid_url(_: sqlx::Error) -> Error {
-    Code::InvalidSettings
-        .error("the URL is not valid")
-        .with_hint("check its port and options, and percent-encode special characters in its password")
 }

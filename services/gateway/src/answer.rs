@@ -54,12 +54,12 @@ impl Form {
 
 impl Answer {
     pub(crate) async fn begin(
+        id: String,
         rows: Rows,
         footprint: &Footprint,
         form: Form,
         started: Instant,
     ) -> Result<Self> {
-        let id = uuid::Uuid::new_v4().to_string();
         let (chunks, held_bytes) = match form {
             Form::Http(Format::Json, numbers) => (envelope(rows, numbers, id.clone(), started), HELD_BYTES),
             Form::Http(format, numbers) => (encode(rows, format, numbers), HELD_BYTES),

@@ -54,6 +54,8 @@ struct Line<'a> {
     /// Only of a refusal, which names tables and no values.
     #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -102,6 +104,7 @@ impl Audit {
                 .filter(|error| error.code == Code::Forbidden)
                 .map(|error| error.detail.as_str()),
             event: &event,
+            trace_id: weir_core::telemetry::trace_id(),
         };
         let mut bytes = Vec::with_capacity(256);
         serde_json::to_writer(&mut bytes, &line).map_err(|error| Code::Internal.error(error))?;

@@ -42,19 +42,20 @@ impl Gateway {
         self.record(caller, Event { error: outcome.as_ref().err(), ..event }).and(outcome)
     }
 
-    /// The turn lasts until the rows are dropped.
-    pub(crate) async fn execute(&self, query: Query) -> Result<(Rows, Footprint)> {
+    /// Gives the id of the run too. The turn lasts until the rows are dropped.
+    pub(crate) async fn execute(&self, query: Query) -> Result<(String, Rows, Footprint)> {
         let turn = self.admission.admit(&query.caller).await?;
-        self.execute_in_turn(query).await.map(|(rows, footprint)| (rows.holding(turn), footprint))
+        self.execute_in_turn(query).await.map(|(id, rows, footprint)| (id, rows.holding(turn), footprint))
     }
 
-    pub(crate) async fn execute_in_turn(&self, mut query: Query) -> Result<(Rows, Footprint)> {
-        query.tracking = query.tracking.max(Tracking::Tables);
+    pub(crate) async fn execute_in_turn(&self, mut query: Query) -> Result<(String, Rows, Footprint)> {
+        let id = uuid::Uuid::new_v4().to_string();
+        (query.id, query.tracking) = (id.clone(), query.tracking.max(Tracking::Tables));
         let (caller, name) = (query.caller.clone(), saved_name(&query).map(String::from));
         let outcome = self.planner.execute(query).await.map(|mut rows| (Footprint::detach(&mut rows), rows));
         let event = Event::query(name.as_deref(), outcome.as_ref().ok().map(|(footprint, _)| footprint));
         self.record(&caller, Event { error: outcome.as_ref().err(), ..event })?;
-        outcome.map(|(footprint, rows)| (rows, footprint))
+        outcome.map(|(footprint, rows)| (id, rows, footprint))
     }
 }
 

@@ -15,8 +15,10 @@ mod tls;
 
 use std::sync::Arc;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::future::OptionFuture;
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 use weir_core::Result;
 use weir_core::drain::Drain;
 use weir_core::planner::Planner;
@@ -64,7 +66,8 @@ impl Gateway {
         }
         let (service, tls) =
             (flight::FlightSql::new(self.clone()), self.certificate.as_ref().map(Certificate::for_flight));
-        let flight = weir_rpc::flight_server(service, flight, self.body_limit(), tls, drain.clone());
+        let service = FlightServiceServer::new(service).max_decoding_message_size(self.body_limit());
+        let flight = weir_rpc::grpc_server(Routes::new(service), flight, tls, drain.clone());
         let keys = OptionFuture::from(self.auth.as_ref().map(Authenticator::keep_keys_fresh));
         let audit = OptionFuture::from(self.audit.as_ref().map(Audit::keep_writing));
         let chores = async { tokio::join!(keys, audit, std::future::pending::<()>()) };

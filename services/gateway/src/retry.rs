@@ -30,7 +30,7 @@ impl Gateway {
             Ok(answer) => {
                 METRICS.cache.of(if answer.cache_status.starts_with("weir; hit") { "hit" } else { "miss" })
             }
-            Err(error) => METRICS.errors.of(serde_json::json!(error.code).as_str().unwrap_or_default()),
+            Err(error) => METRICS.errors.of(error.code.name()),
         }
         .inc();
         outcome

@@ -37,8 +37,8 @@ impl Ml for Models {
         let (budget, _cancel_on_drop) = Budget::new(&self.engine);
         let candidates = train::candidates(&training)?;
         let table = budget.collect(rows).await?;
-        let (model, scores) =
-            runtime::run_blocking(move || train::train(&training, &candidates, table, &budget)).await?;
+        let fit = runtime::run_blocking(move || train::train(&training, &candidates, table, &budget));
+        let (model, scores) = weir_core::telemetry::Step::new("ml train").run(fit).await?;
         Ok(Trained { card: self.shelf.put(model).await?, scores })
     }
 

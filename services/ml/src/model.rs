@@ -233,6 +233,13 @@ pub(crate) fn as_values(outputs: &Matrix) -> ArrayRef {
 
 impl Predictor for Model {
     fn predict(&self, inputs: &RecordBatch, with_probabilities: bool) -> Result<RecordBatch> {
+        weir_core::telemetry::Step::new("ml predict")
+            .run_blocking(|| self.outputs(inputs, with_probabilities))
+    }
+}
+
+impl Model {
+    fn outputs(&self, inputs: &RecordBatch, with_probabilities: bool) -> Result<RecordBatch> {
         let Facts { features, labels, .. } = &self.facts;
         let classes = labels.as_ref().map_or(&[][..], |labels| &labels.texts);
         let (target, probabilities) = match &self.body {

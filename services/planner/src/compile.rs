@@ -86,11 +86,12 @@ impl Session {
         if orders {
             plan = estimator.order_joins(plan)?;
         }
+        let spread = self.spread_for(&plan).await;
         if orders && folds {
             plan = estimator.aggregate_early(plan)?;
         }
         if folds {
-            plan = pushdown::push_down(plan, estimator)?;
+            plan = pushdown::push_down(plan, estimator, spread.as_ref().map(|spread| spread.rows))?;
         }
         if orders {
             plan = estimator.choose_sides(plan, &mut state.to_mut().config_mut().options_mut().optimizer)?;
@@ -105,7 +106,9 @@ impl Session {
             Arc::new(BarrierPlanner),
         ]);
         let mut unoptimized = None;
-        if !has_node(&plan, does_more_than_look_up) {
+        if let Some(spread) = &spread {
+            spread.prepare(state.to_mut().config_mut());
+        } else if !has_node(&plan, does_more_than_look_up) {
             let physical =
                 planner.create_physical_plan(&plan, self.services.engine.without_physical_rules()).await?;
             if reads_little(&physical) {
@@ -113,7 +116,7 @@ impl Session {
             }
             unoptimized = Some(physical);
         }
-        if is_small(&plan) {
+        if spread.is_none() && is_small(&plan) {
             state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
         }
         if self.joins_as_written.load(Ordering::Relaxed) {
@@ -125,12 +128,15 @@ impl Session {
             // DataFusion plans a sorted join only over several partitions.
             options.execution.target_partitions = options.execution.target_partitions.max(2);
         }
-        let plan = match unoptimized {
+        let mut plan = match unoptimized {
             Some(plan) => planner.optimize_physical_plan(plan, state.as_ref(), |_, _| {})?,
             None => weir_engine::physical_plan(&planner, &plan, state.as_ref()).await?,
         };
         if folds {
             remote::share_repeats(&remote::fragments(&plan));
+        }
+        if let Some(spread) = spread {
+            plan = spread.apply(plan, self).await?;
         }
         Ok(if pushes { keys::ship(plan)? } else { plan })
     }

@@ -1,5 +1,7 @@
 //! EXPLAIN: each fragment's SQL, what stayed local and why, and the local plan.
 
+use std::sync::atomic::Ordering;
+
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
@@ -10,6 +12,7 @@ use crate::compile::Joins;
 use crate::information_schema::{batch, texts};
 use crate::remote::{FragmentExec, fragments};
 use crate::session::Session;
+use crate::spread;
 use crate::statement::Planned;
 
 const COLUMNS: [&str; 2] = ["plan_type", "plan"];
@@ -22,6 +25,7 @@ impl Session {
             Planned::Comprehension(lowered) => (lowered.plan.clone(), Some(lowered)),
             _ => return Err(Code::Unsupported.error("only a query can be explained")),
         };
+        self.is_measured.store(analyze, Ordering::Relaxed);
         let analyzed = self.analyze(plan)?;
         let whole = self.optimize(analyzed.clone())?;
         let mut quick = None;
@@ -44,13 +48,16 @@ impl Session {
         };
         // Files, estimates and counts would tell of the rows that a policy hides.
         let is_policed = self.reads.is_policed();
+        let sent = spread::sent_fragments(&plan);
+        let is_sent = |fragment| sent.iter().any(|sent| std::ptr::eq(*sent, fragment));
         let report = |fragment: &FragmentExec| FragmentReport {
             estimated_rows: if is_policed { 0 } else { fragment.report.estimated_rows },
-            actual: (analyze && !is_policed).then(|| fragment.actual()),
+            actual: (analyze && !is_policed && !is_sent(fragment)).then(|| fragment.actual()),
             ..fragment.report.clone()
         };
+        let measured = if analyze { spread::with_metrics(plan.clone()).await? } else { plan.clone() };
         let display = if analyze {
-            DisplayableExecutionPlan::with_metrics(plan.as_ref())
+            DisplayableExecutionPlan::with_metrics(measured.as_ref())
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
         };

@@ -59,15 +59,7 @@ impl Services {
 fn file_table(mut options: Options) -> Result<FileTable> {
     options.pass_over(&["blocksize"])?;
     let location = options.require("location")?;
-    let extension = |format: String| match &*format.to_lowercase() {
-        "csv" | "tsv" => Ok("csv".into()),
-        "json" | "ndjson" | "jsonl" => Ok("ndjson".into()),
-        "parquet" => Ok("parquet".into()),
-        _ => Err(Code::Unsupported
-            .error(format!("unknown format {format}"))
-            .with_hint("use csv, json or parquet")),
-    };
-    let format = options.take("format")?.map(extension).transpose()?;
+    let format = options.take::<String>("format")?;
     let mut reading = Map::new();
     for name in ["sep", "delimiter", "separator"] {
         reading.extend(
@@ -87,6 +79,11 @@ fn file_table(mut options: Options) -> Result<FileTable> {
         [("day_first", "day_first"), ("dayfirst", "day_first"), ("decimal_comma", "decimal_comma")]
     {
         reading.extend(options.take::<bool>(name)?.map(|value| (own.into(), value.into())));
+    }
+    for (name, own) in
+        [("encoding", "encoding"), ("sheet", "sheet"), ("sheet_name", "sheet"), ("records", "records")]
+    {
+        reading.extend(options.take::<String>(name)?.map(|value| (own.into(), value.into())));
     }
     let (parse_dates, persist) =
         (options.names("parse_dates")?.unwrap_or_default(), options.take("persist")?.unwrap_or(false));

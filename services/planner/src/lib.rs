@@ -1,6 +1,7 @@
 //! Turns a query into one logical plan, sends each source the part that it can do exactly, and runs the rest.
 
 mod access;
+mod activity;
 mod analyze;
 mod calls;
 mod compile;
@@ -26,6 +27,7 @@ mod saved;
 mod scripts;
 mod session;
 mod show;
+mod spread;
 mod sql;
 mod statement;
 mod syntax;
@@ -34,7 +36,7 @@ mod templates;
 mod views;
 mod writes;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use weir_catalog::Catalog;
@@ -45,7 +47,9 @@ use weir_core::planner::{
     Caller, CatalogFilter, ConnectionListing, Description, Explanation, Load, Planner, Query, Request,
 };
 use weir_core::settings::Settings;
+use weir_core::stages::Workers;
 use weir_core::storage::{Storage, Written};
+use weir_core::telemetry::Step;
 use weir_core::{Result, Rows, runtime, types};
 use weir_engine::Engine;
 
@@ -69,6 +73,7 @@ struct Services {
     connectors: Arc<dyn Connectors>,
     storage: Arc<dyn Storage>,
     ml: Arc<dyn Ml>,
+    workers: OnceLock<Arc<dyn Workers>>,
     clock: Clock,
     persisted: file_tables::Persisted,
     job_turns: tokio::sync::Semaphore,
@@ -94,12 +99,24 @@ impl QueryPlanner {
             connectors,
             storage,
             ml,
+            workers: OnceLock::new(),
             clock,
             persisted: file_tables::Persisted::new(),
             job_turns,
             estimator: cost::Estimator::new(),
             templates: templates::Templates::new(),
         }))
+    }
+
+    /// Lets it spread large queries.
+    pub fn with_workers(self, workers: Arc<dyn Workers>) -> Self {
+        self.0.workers.get_or_init(|| workers);
+        self
+    }
+
+    /// Runs the stages that other planners send.
+    pub fn stages(self) -> datafusion_distributed::Worker {
+        spread::worker(self.0)
     }
 
     /// Refreshes saved scripts as they come due and removes jobs as they expire, for as long as it is awaited.
@@ -120,7 +137,9 @@ impl QueryPlanner {
 #[async_trait]
 impl Planner for QueryPlanner {
     async fn execute(&self, query: Query) -> Result<Rows> {
-        Session::of(self.0.clone(), &query, Purpose::Run).execute(&query).await
+        let (session, step) = (Session::of(self.0.clone(), &query, Purpose::Run), Step::new("query"));
+        let step = step.with("weir.query_id", &query.id).with("weir.language", query.language.name());
+        step.stream(activity::listed(&query, session.execute(&query))).await
     }
 
     async fn describe(&self, query: Query) -> Result<Description> {

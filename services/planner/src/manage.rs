@@ -82,6 +82,8 @@ impl Session {
             }
             Request::Job(id) => self.job(&id).await,
             Request::CancelJob(id) => self.cancel_job(&id).await,
+            Request::Queries => Ok(json!(self.queries())),
+            Request::CancelQuery(id) => Ok(json!(self.cancel_query(&id))),
             Request::Registrable => {
                 self.require_admin("list the folders that could be registered")?;
                 storage.registrable().await

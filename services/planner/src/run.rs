@@ -19,7 +19,7 @@ use crate::writes::Command;
 
 const MAX_SHORTCUT_BYTES: usize = 64 << 20;
 
-struct CancelOnDrop(Arc<Session>);
+pub(crate) struct CancelOnDrop(pub(crate) Arc<Session>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {

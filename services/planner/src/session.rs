@@ -1,6 +1,6 @@
 //! One query's run: who it is for, what it has read, and its limits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -45,6 +45,10 @@ pub(crate) struct Session {
     pub(crate) joins_as_written: AtomicBool,
     /// Those of users' functions. Dropping one cancels it.
     pub(crate) evaluators: Arc<Mutex<Vec<Running>>>,
+    /// A hash of the statement that made each user's function that the query calls.
+    pub(crate) function_texts: Mutex<BTreeMap<String, u64>>,
+    /// Set by EXPLAIN ANALYZE, for which workers send back what they measure.
+    pub(crate) is_measured: AtomicBool,
     pub(crate) chosen_schema: tokio::sync::OnceCell<String>,
     expansions: AtomicUsize,
     limit: Duration,
@@ -99,6 +103,8 @@ impl Session {
             stored: Default::default(),
             joins_as_written: false.into(),
             evaluators: Arc::default(),
+            function_texts: Mutex::default(),
+            is_measured: false.into(),
             chosen_schema: Default::default(),
             expansions: 0.into(),
             limit,

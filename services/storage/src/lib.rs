@@ -29,6 +29,7 @@ use weir_core::connectors::{Fragment, Table};
 use weir_core::names::TableName;
 use weir_core::settings::Settings;
 use weir_core::storage::{Action, ResultPart, SnapshotId, Storage, Write, Written};
+use weir_core::telemetry::Step;
 use weir_core::{Code, Result, Rows};
 use weir_engine::Engine;
 
@@ -50,7 +51,8 @@ impl ParquetStorage {
 #[async_trait]
 impl Storage for ParquetStorage {
     async fn open(&self, id: &SnapshotId) -> Result<Table> {
-        Ok(Table::of_provider(id.table_name(), self.0.provider(id).await?))
+        let step = Step::new("storage open").with("db.collection.name", &id.name);
+        Ok(Table::of_provider(id.table_name(), step.run(self.0.provider(id)).await?))
     }
 
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
@@ -58,11 +60,12 @@ impl Storage for ParquetStorage {
             let id = SnapshotId::of_table_name(&schema, &name);
             self.open(&id.ok_or_else(|| Code::UnknownTable.error(format!("unknown table {name}")))?).await
         };
-        self.0.engine.run_fragment(&fragment, open).await
+        let step = Step::new("storage scan").with("db.query.text", &fragment.sql);
+        step.stream(self.0.engine.run_fragment(&fragment, open)).await
     }
 
     async fn write(&self, write: Write, rows: Rows) -> Result<Written> {
-        self.0.write(write, rows).await
+        Step::new("storage write").run(self.0.write(write, rows)).await
     }
 
     async fn act(&self, table: &TableName, action: Action) -> Result<Value> {

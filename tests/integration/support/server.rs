@@ -1,5 +1,6 @@
 //! `weir serve` on free ports. It dies when it is dropped.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -13,6 +14,8 @@ use super::Project;
 pub(crate) enum Shape {
     One,
     Split,
+    /// Split, with two workers that share every table.
+    Spread,
 }
 
 impl Shape {
@@ -76,13 +79,25 @@ impl Server {
                 ("planner", "PLANNER"),
                 ("gateway", ""),
             ],
+            Shape::Spread => &[
+                ("connector-worker", "WORKERS"),
+                ("connector-worker", "WORKERS"),
+                ("storage", "STORAGE"),
+                ("ml", "ML"),
+                ("planner", "PLANNER"),
+                ("gateway", ""),
+            ],
         };
         let mut server = Self::unstarted();
-        let mut peers = vec![("WEIR_CLUSTER__SECRET".to_owned(), "between-services".to_owned())];
+        let mut peers = HashMap::from([("WEIR_CLUSTER__SECRET".to_owned(), "between-services".to_owned())]);
+        peers.extend((shape == Shape::Spread).then(|| ("WEIR_CLUSTER__SPREAD_ROWS".into(), "0".into())));
         for (role, setting) in roles {
             let mut command = project.command(&["serve", "--role", role]);
             let flight = server.spawn(command.envs(peers.clone()).envs(env.iter().copied()));
-            peers.extend((!setting.is_empty()).then(|| (format!("WEIR_CLUSTER__{setting}"), flight)));
+            if !setting.is_empty() {
+                let addresses = peers.entry(format!("WEIR_CLUSTER__{setting}"));
+                addresses.and_modify(|others| *others += &format!(",{flight}")).or_insert(flight);
+            }
         }
         server
     }
@@ -91,7 +106,7 @@ impl Server {
     pub(crate) fn every_way(project: &Project) -> impl Iterator<Item = (String, Self)> {
         let ways =
             Shape::BOTH.into_iter().flat_map(|shape| ["false", "true"].map(|pushdown| (shape, pushdown)));
-        ways.map(|(shape, pushdown)| {
+        ways.chain([(Shape::Spread, "true")]).map(|(shape, pushdown)| {
             (
                 format!("{shape:?}, pushdown {pushdown}"),
                 Self::with(project, shape, &[("WEIR_PLANNER__PUSHDOWN", pushdown)]),

@@ -4,7 +4,7 @@ mod read;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
@@ -15,13 +15,13 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
+use weir_core::connectors::Share;
 use weir_core::{Code, types};
 
 use crate::{Engine, Folder, Partitions};
@@ -119,7 +119,7 @@ impl ParquetTable {
 
         let mut columns = Vec::new();
         for (file, (_, schema)) in folder.files.iter().zip(&footers) {
-            add_columns(&mut columns, schema)
+            types::add_columns(&mut columns, schema)
                 .map_err(|error| error.within(folder.name_of(&file.location)))?;
         }
         let in_files = Arc::new(transform_schema_to_view(&types::schema_of(columns)));
@@ -135,6 +135,24 @@ impl ParquetTable {
     }
 }
 
+/// By their bytes. A row group belongs to the share in which it starts.
+fn share_of(files: Vec<PartitionedFile>, share: &Share) -> Vec<PartitionedFile> {
+    let (own, mut next) = (share.of(files.iter().map(|file| file.object_meta.size).sum()), 0);
+    // Only whole files can come from the hot columns, so many are not cut.
+    let cuts = (files.len() as u64) < 4 * share.count;
+    let part = |mut file: PartitionedFile| {
+        let (start, end) = (next, next + file.object_meta.size);
+        next = end;
+        if !cuts || own.start <= start && end <= own.end {
+            return own.contains(&start).then_some(file);
+        }
+        let (from, to) = (own.start.max(start), own.end.min(end));
+        file.statistics = file.statistics.map(|known| known.as_ref().clone().to_inexact().into());
+        (from < to).then(|| file.with_range((from - start) as i64, (to - start) as i64))
+    };
+    files.into_iter().filter_map(part).collect()
+}
+
 fn statistics_of(file: &PartitionedFile, schema: &TableSchema) -> Arc<Statistics> {
     file.statistics.clone().unwrap_or_else(|| Statistics::new_unknown(schema.table_schema()).into())
 }
@@ -142,35 +160,6 @@ fn statistics_of(file: &PartitionedFile, schema: &TableSchema) -> Arc<Statistics
 fn merged(files: &[PartitionedFile], schema: &TableSchema) -> Result<Statistics> {
     let each: Vec<_> = files.iter().map(|file| statistics_of(file, schema)).collect();
     Statistics::try_merge_iter(each.iter().map(Arc::as_ref), schema.table_schema())
-}
-
-/// Files may have columns that others lack, and narrower forms of one type.
-fn add_columns(columns: &mut Vec<(String, DataType)>, schema: &Schema) -> weir_core::Result<()> {
-    for field in schema.fields() {
-        let new = types::plain(field.data_type());
-        match columns.iter_mut().find(|(name, _)| name == field.name()) {
-            None => columns.push((field.name().clone(), new)),
-            Some((_, old)) if *old == new || new.is_null() => {}
-            Some((name, old)) => {
-                let alike = |is: fn(&DataType) -> bool| is(old) && is(&new);
-                let widens = old.is_null()
-                    || [
-                        DataType::is_integer,
-                        DataType::is_floating,
-                        DataType::is_decimal,
-                        DataType::is_temporal,
-                    ]
-                    .into_iter()
-                    .any(alike);
-                *old = comparison_coercion(old, &new).filter(|_| widens).ok_or_else(|| {
-                    let (new, old) = (types::sql_name(&new), types::sql_name(old));
-                    Code::SourceError
-                        .error(format!("the column {name} is {new} here, and {old} in an earlier file"))
-                })?;
-            }
-        }
-    }
-    Ok(())
 }
 
 #[async_trait]
@@ -203,6 +192,10 @@ impl TableProvider for ParquetTable {
             || self.shown.clone(),
             |wanted| wanted.iter().map(|index| self.shown[*index]).collect(),
         );
-        self.read(session, self.files_for(session, filters)?, columns, filters, limit).await
+        let mut files = self.files_for(session, filters)?;
+        if let Some(share) = session.config().get_extension::<Share>() {
+            files = share_of(files, &share);
+        }
+        self.read(session, files, columns, filters, limit).await
     }
 }

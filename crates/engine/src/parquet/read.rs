@@ -60,7 +60,9 @@ impl ParquetTable {
         let mut plans: Vec<Arc<dyn ExecutionPlan>> = Vec::new();
         if let Some(cache) = cache {
             let (mut hot_files, mut batches, mut due) = (Vec::new(), Vec::new(), Vec::new());
-            for file in std::mem::take(&mut files) {
+            let (whole, cut) = files.into_iter().partition::<Vec<_>, _>(|file| file.range.is_none());
+            files = cut;
+            for file in whole {
                 let id = FileId::new(&self.store, &file, self.schema.table_partition_cols());
                 let ids = schema.fields().iter().map(|field| (id.clone(), field.clone()));
                 if let Some(chunks) = ids.clone().map(|id| cache.get(&id)).collect::<Option<Vec<_>>>() {
@@ -101,7 +103,7 @@ impl ParquetTable {
     }
 
     fn statistics_of(&self, files: &[PartitionedFile]) -> Result<Statistics> {
-        if files.len() == self.files.len() {
+        if files.len() == self.files.len() && files.iter().all(|file| file.range.is_none()) {
             Ok(self.statistics.clone())
         } else {
             merged(files, &self.schema)

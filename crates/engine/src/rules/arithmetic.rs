@@ -58,8 +58,16 @@ pub struct Checked {
 
 impl Checked {
     pub fn call(operator: Operator, left: Expr, right: Expr) -> Expr {
-        let signature = Signature::user_defined(Volatility::Immutable);
-        ScalarUDF::new_from_impl(Self { operator, signature }).call(vec![left, right])
+        Self::function(operator).call(vec![left, right])
+    }
+
+    fn function(operator: Operator) -> ScalarUDF {
+        Self { operator, signature: Signature::user_defined(Volatility::Immutable) }.into()
+    }
+
+    pub fn named(name: &str) -> Option<ScalarUDF> {
+        let all = [Operator::Plus, Operator::Minus, Operator::Multiply, Operator::Divide].map(Self::function);
+        all.into_iter().find(|function| function.name() == name)
     }
 
     fn data_type(&self) -> DataType {

@@ -1,30 +1,34 @@
-//! Both passes over JSON: one object on each line, or one array of objects.
+//! Both passes over JSON: a row on each line, one array of rows, or one document as a single row.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use weir_core::{BATCH_ROWS, Code, Result};
+use serde_json::value::{RawValue, to_raw_value};
+use weir_core::{BATCH_ROWS, Code, Result, runtime, shape};
 
 use super::spelling::{Convention, Guess, known_type};
-use super::{skip_byte_order_mark, unreadable};
+use super::{Batches, Input, Options, unreadable};
 
-const MAX_DEPTH: usize = 32;
-const MAX_KEYS: usize = 10_000;
+pub(super) const MAX_DEPTH: usize = 32;
+pub(super) const MAX_KEYS: usize = 10_000;
+/// The column of rows that are not objects.
+const VALUE: &str = "value";
 
 /// What all the values at one place in the records have in common.
 #[derive(Default)]
-pub enum Shape {
+pub(super) enum Shape {
     #[default]
     Null,
     Scalar(Guess),
     List(Box<Shape>),
     Object(HashMap<String, (usize, Shape)>),
+    /// Objects, arrays and plain values together, which are kept as their JSON.
+    Mixed,
 }
 
 impl Shape {
@@ -34,7 +38,7 @@ impl Shape {
             return Err(serde_json::Error::custom(format!("values nest more than {MAX_DEPTH} deep")));
         }
         match (&mut *self, first) {
-            (_, Some(b'n')) => {}
+            (_, Some(b'n')) | (Self::Mixed, _) => {}
             (Self::Null, _) => {
                 *self = match first {
                     Some(b'{') => Self::Object(HashMap::new()),
@@ -45,6 +49,9 @@ impl Shape {
             }
             (Self::Object(members), Some(b'{')) => {
                 serde_json::Deserializer::from_str(json).deserialize_map(Members { members, depth })?;
+                if members.len() > MAX_KEYS {
+                    *self = Self::Mixed;
+                }
             }
             (Self::List(item), Some(b'[')) => {
                 serde_json::from_str::<Vec<&RawValue>>(json)?
@@ -55,28 +62,65 @@ impl Shape {
             (Self::Scalar(guess), first) if !matches!(first, Some(b'{' | b'[')) => {
                 guess.add_standard(json, true)
             }
-            _ => {
-                return Err(serde_json::Error::custom(
-                    "the values are a mix of objects, arrays and plain values",
-                ));
-            }
+            _ => *self = Self::Mixed,
         }
         Ok(())
     }
 
+    /// A struct can't be without fields.
+    fn is_kept_as_json(&self) -> bool {
+        matches!(self, Self::Mixed) || matches!(self, Self::Object(members) if members.is_empty())
+    }
+
+    fn holds_json(&self) -> bool {
+        match self {
+            Self::List(item) => item.is_kept_as_json() || item.holds_json(),
+            Self::Object(members) => {
+                members.values().any(|(_, shape)| shape.is_kept_as_json() || shape.holds_json())
+            }
+            _ => false,
+        }
+    }
+
+    /// `value`, with a text in the place of each part that is kept as JSON.
+    fn quoted(&self, value: Box<RawValue>) -> serde_json::Result<Box<RawValue>> {
+        match (self, value.get().bytes().next()) {
+            (_, Some(b'n')) => Ok(value),
+            _ if self.is_kept_as_json() => to_raw_value(value.get()),
+            (Self::List(item), Some(b'[')) => {
+                let items: Vec<Box<RawValue>> = serde_json::from_str(value.get())?;
+                to_raw_value(&items.into_iter().map(|own| item.quoted(own)).collect::<Result<Vec<_>, _>>()?)
+            }
+            (Self::Object(shapes), Some(b'{')) => {
+                let members: HashMap<String, Box<RawValue>> = serde_json::from_str(value.get())?;
+                let member =
+                    |(name, own): (String, _)| Some(shapes.get(&name)?.1.quoted(own).map(|own| (name, own)));
+                to_raw_value(&members.into_iter().filter_map(member).collect::<Result<HashMap<_, _>, _>>()?)
+            }
+            _ => Ok(value),
+        }
+    }
+
     pub(super) fn fields(&self, known: &Schema) -> Fields {
-        let Self::Object(members) = self else { return Fields::empty() };
+        let members = match self {
+            Self::Null => return Fields::empty(),
+            Self::Object(members) => members,
+            other => return vec![other.field(VALUE, known)].into(),
+        };
         let mut members: Vec<_> = members.iter().collect();
         members.sort_by_key(|(_, (position, _))| *position);
-        members
-            .into_iter()
-            .map(|(name, (_, shape))| Field::new(name, shape.data_type(known_type(known, name)), true))
-            .collect()
+        members.into_iter().map(|(name, (_, shape))| shape.field(name, known)).collect()
+    }
+
+    fn field(&self, name: &str, known: &Schema) -> Field {
+        let field = Field::new(name, self.data_type(known_type(known, name)), true);
+        if self.is_kept_as_json() { field.with_metadata([shape::json_entry()].into()) } else { field }
     }
 
     fn data_type(&self, wanted: Option<&DataType>) -> DataType {
         match self {
-            Self::Null => DataType::Utf8,
+            _ if self.is_kept_as_json() => DataType::Utf8,
+            Self::Null | Self::Mixed => DataType::Utf8,
             Self::Scalar(guess) => guess.type_for(wanted, Convention::American),
             Self::List(item) => DataType::new_list(item.data_type(None), true),
             Self::Object(_) => DataType::Struct(self.fields(&Schema::empty())),
@@ -104,9 +148,7 @@ impl<'de> Visitor<'de> for Members<'_> {
             let position = self.members.len();
             let (_, shape) = match self.members.get_mut(key.as_ref()) {
                 Some(member) => member,
-                None if position == MAX_KEYS => {
-                    return Err(A::Error::custom(format!("more than {MAX_KEYS} keys")));
-                }
+                None if position > MAX_KEYS => continue,
                 None => self.members.entry(key.to_string()).or_insert((position, Shape::Null)),
             };
             shape
@@ -123,32 +165,82 @@ fn cause(error: &serde_json::Error) -> String {
     message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause).to_owned()
 }
 
-pub(super) fn survey(shape: &mut Shape, file: impl BufRead) -> Result<usize> {
+fn each_row(
+    input: &Input,
+    options: &Options,
+    mut visit: impl FnMut(Box<RawValue>) -> serde_json::Result<()>,
+) -> Result<usize> {
     let mut rows = 0;
-    for record in serde_json::Deserializer::from_reader(objects(file)?).into_iter::<Box<RawValue>>() {
+    for row in serde_json::Deserializer::from_reader(objects(input, options)?).into_iter() {
         rows += 1;
-        let invalid = |what: String| Code::InvalidValue.error(format!("row {rows}: {what}"));
-        let record = record.map_err(|error| invalid(error.to_string()))?;
-        if !record.get().starts_with('{') {
-            return Err(invalid("expected an object".into()));
-        }
-        shape.add(record.get(), 0).map_err(|error| invalid(cause(&error)))?;
+        let outcome =
+            row.map_err(|error| error.to_string()).and_then(|row| visit(row).map_err(|error| cause(&error)));
+        outcome.map_err(|what| Code::InvalidValue.error(format!("row {rows}: {what}")))?;
     }
     Ok(rows)
 }
 
-pub(super) fn read(
-    file: impl BufRead,
-    schema: &SchemaRef,
-    mut emit: impl FnMut(RecordBatch) -> Result<()>,
-) -> Result<()> {
-    let reader = ReaderBuilder::new(schema.clone()).with_batch_size(BATCH_ROWS).with_coerce_primitive(true);
-    reader.build(objects(file)?)?.try_for_each(|batch| emit(batch?))
+pub(super) fn survey(inputs: &[Input], options: &Options) -> Result<(Shape, usize)> {
+    let (mut shape, mut rows) = (Shape::Null, 0);
+    for input in inputs {
+        let add = |row: Box<RawValue>| {
+            let is_object = row.get().starts_with('{');
+            if !matches!(shape, Shape::Null) && is_object != matches!(shape, Shape::Object(_)) {
+                return Err(serde_json::Error::custom("expected all rows to be objects, or none"));
+            }
+            shape.add(row.get(), 0)?;
+            match shape {
+                Shape::Mixed if is_object => {
+                    Err(serde_json::Error::custom(format!("more than {MAX_KEYS} keys")))
+                }
+                _ => Ok(()),
+            }
+        };
+        rows += each_row(input, options, add).map_err(input.blame())?;
+    }
+    Ok((shape, rows))
 }
 
-fn objects<R: BufRead>(mut file: R) -> Result<BufReader<Unwrapped<R>>> {
-    skip_byte_order_mark(&mut file)?;
-    let array = file.fill_buf().map_err(unreadable)?.trim_ascii_start().starts_with(b"[");
+pub(super) fn read(input: Input, options: Options, shape: Arc<Shape>, columns: SchemaRef) -> Batches {
+    runtime::produce_blocking(move |output| {
+        let reader = ReaderBuilder::new(columns).with_batch_size(BATCH_ROWS).with_coerce_primitive(true);
+        let are_objects = matches!(*shape, Shape::Object(_));
+        let input = if are_objects && !shape.holds_json() {
+            input
+        } else {
+            input.converted(|out| {
+                let write = |row| {
+                    let row = shape.quoted(row)?;
+                    if are_objects { writeln!(out, "{row}") } else { writeln!(out, r#"{{"{VALUE}":{row}}}"#) }
+                        .map_err(serde_json::Error::io)
+                };
+                each_row(&input, &options, write).map(drop)
+            })?
+        };
+        reader.build(objects(&input, &options)?)?.try_for_each(|batch| output.blocking_send(batch?))
+    })
+}
+
+/// The part of a document that the option `records` names.
+pub(super) fn member(input: &Input, options: &Options) -> Result<Input> {
+    let text = io::read_to_string(input.text(options)?).map_err(unreadable)?;
+    let mut part = text.as_str();
+    for name in options.records.iter().flat_map(|path| path.split('.')) {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(part).map_err(unreadable)?;
+        let unknown = || Code::InvalidQuery.error(format!("the document has no member {name}"));
+        part = members
+            .get(name)
+            .ok_or_else(|| unknown().suggest(name, members.keys().map(String::as_str)))?
+            .get();
+    }
+    input.converted(|out| out.write_all(part.as_bytes()).map_err(unreadable))
+}
+
+fn objects(input: &Input, options: &Options) -> Result<impl BufRead + use<>> {
+    let mut text = input.text(options)?;
+    let mut start = Vec::new();
+    text.by_ref().take(4096).read_to_end(&mut start).map_err(unreadable)?;
+    let (array, file) = (start.trim_ascii_start().starts_with(b"["), io::Cursor::new(start).chain(text));
     Ok(BufReader::with_capacity(
         64 << 10,
         Unwrapped { file, array, depth: 0, in_string: false, escaped: false },

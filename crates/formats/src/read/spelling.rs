@@ -9,7 +9,7 @@ use weir_core::types;
 
 /// American is 1,234.5 and month/day/year. European is 1.234,5 and day/month/year.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Convention {
+pub(crate) enum Convention {
     American,
     European,
 }
@@ -50,8 +50,27 @@ struct Digits {
 }
 
 impl Guess {
+    pub(super) fn text() -> Self {
+        Self { kinds: [Kind::Text; 2], two_readings: None }
+    }
+
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self.kinds, [Kind::Text, Kind::Text])
+    }
+
+    /// Adds the values that `other` has seen.
+    pub(super) fn merge(&mut self, other: Self) {
+        self.kinds = [0, 1].map(|index| self.kinds[index].join(other.kinds[index]));
+        self.two_readings = self.two_readings.take().or(other.two_readings);
+    }
+
+    /// What the values are under one convention.
+    pub(super) fn settled(&self, convention: Convention) -> Self {
+        Self { kinds: [self.kinds[convention as usize]; 2], two_readings: None }
+    }
+
     pub fn add(&mut self, text: &str) {
-        if self.kinds == [Kind::Text; 2] {
+        if self.is_text() {
             return;
         }
         let text = text.trim();
@@ -300,11 +319,20 @@ fn date(text: &str, convention: Convention) -> Option<Cow<'_, str>> {
         (4, ..=2) if all_digits(a) => (a, b, c),
         (_, 4) if day_first => (c, b, a),
         (_, 4) => (c, a, b),
+        // As spreadsheets save them: 3-Apr-26 and 3/4/26. With other marks, it could be a version or start with the year.
+        (..=2, 2) if named(b).is_some() || text.contains('/') => {
+            if day_first {
+                (c, b, a)
+            } else {
+                (c, a, b)
+            }
+        }
         _ => return None,
     };
     let small = |part: &str| part.parse::<u32>().ok().filter(|_| part.len() <= 2 && all_digits(part));
-    let date =
-        NaiveDate::from_ymd_opt(year.parse().ok()?, small(month).or_else(|| named(month))?, small(day)?)?;
+    let year = small(year)
+        .map_or(year.parse().ok(), |short| Some(short as i32 + if short < 69 { 2000 } else { 1900 }));
+    let date = NaiveDate::from_ymd_opt(year?, small(month).or_else(|| named(month))?, small(day)?)?;
     let iso = text.len() == 10
         && a.len() == 4
         && all_digits(b)

@@ -4,6 +4,7 @@ mod csv;
 mod json;
 mod scalar;
 mod table;
+mod xlsx;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
@@ -58,12 +59,20 @@ pub fn encode(rows: Rows, format: Format, numbers: Numbers) -> Chunks {
         Format::Ndjson => {
             each_batch(rows, move |batch| json::rows(batch, numbers, [b"", b"\n"], false)).boxed()
         }
-        Format::Csv => {
-            stream::iter([Ok(csv::header(&rows.schema).into())]).chain(each_batch(rows, csv::lines)).boxed()
+        Format::Csv => separated(rows, csv::field),
+        Format::ExcelCsv => constant("\u{feff}").chain(separated(rows, csv::inert_field)).boxed(),
+        Format::Xlsx => xlsx::workbook(plain(rows)),
+        Format::Xml | Format::Orc => {
+            stream::iter([Err(Code::Unsupported.error(format!("{} is only read", format.name())))]).boxed()
         }
         Format::Arrow => arrow(plain(rows)).boxed(),
         Format::Parquet => parquet(plain(rows)).boxed(),
     }
+}
+
+fn separated(rows: Rows, escape: csv::Escape) -> Chunks {
+    let header = csv::header(&rows.schema, escape);
+    stream::iter([Ok(header.into())]).chain(each_batch(rows, move |batch| csv::lines(batch, escape))).boxed()
 }
 
 fn plain(rows: Rows) -> Rows {

@@ -26,22 +26,42 @@ pub(super) enum Place {
     Bucket(Path),
 }
 
-pub(super) struct Fence {
-    pub(super) folder: PathBuf,
-    pub(super) project: PathBuf,
+pub(crate) struct Fence {
+    pub(crate) folder: PathBuf,
+    pub(crate) project: PathBuf,
 }
 
-/// A data file's name without its extensions, and its format.
-fn data_file(path: &Path) -> Option<(&str, Format)> {
-    let (stem, kind) = FileKind::of_name(path.filename().filter(|name| !name.starts_with(['.', '_']))?)?;
-    match kind.format {
-        Format::Arrow => None,
-        Format::Json => Some((stem, Format::Ndjson)),
-        format => Some((stem, format)),
+impl Fence {
+    /// Follows links, which could lead out of the folder or to the project's secrets.
+    pub(crate) fn allows(&self, path: &Path) -> bool {
+        let real =
+            LocalFileSystem::new().path_to_filesystem(path).ok().and_then(|path| path.canonicalize().ok());
+        let (Some(file), Ok(folder)) = (real, self.folder.canonicalize()) else { return false };
+        let mut private = [CONNECTIONS_FILE, SETTINGS_FILE, STATE_FOLDER]
+            .into_iter()
+            .flat_map(|name| self.project.join(name).canonicalize());
+        file.starts_with(folder) && !private.any(|private| file.starts_with(private))
     }
 }
 
-pub(super) fn unreachable(error: impl std::fmt::Display) -> Error {
+/// One reader takes both kinds of JSON, so they may be mixed.
+pub(super) fn as_listed(format: Format) -> Format {
+    if format == Format::Json { Format::Ndjson } else { format }
+}
+
+/// A data file's name without its extensions, and its format. Excel keeps a lock in a file that starts with `~$`.
+fn data_file(path: &Path) -> Option<(&str, Format)> {
+    let name = path.filename().filter(|name| !name.starts_with(['.', '_']) && !name.starts_with("~$"))?;
+    FileKind::of_name(name).map(|(stem, kind)| (stem, as_listed(kind.format)))
+}
+
+/// Beside Parquet, CSV or JSON, a file of another format is taken for its source or its notes, and not for more rows.
+fn yields(path: &Path) -> bool {
+    data_file(path)
+        .is_some_and(|(_, format)| !matches!(format, Format::Parquet | Format::Csv | Format::Ndjson))
+}
+
+pub(crate) fn unreachable(error: impl std::fmt::Display) -> Error {
     Code::SourceUnavailable.error(error)
 }
 
@@ -54,6 +74,10 @@ impl Entry {
     fn full_name(&self) -> &str {
         let (Self::File(ObjectMeta { location: path, .. }) | Self::Folder(path)) = self;
         path.filename().unwrap_or_default()
+    }
+
+    fn yields(&self) -> bool {
+        matches!(self, Self::File(file) if yields(&file.location))
     }
 
     fn short_name(&self) -> &str {
@@ -75,16 +99,8 @@ impl Root {
         }
     }
 
-    /// Follows links, which could lead out of the folder or to the project's secrets.
-    fn allows(&self, prefix: &Path, path: &Path) -> bool {
-        let Place::Local(fence) = &self.place else { return true };
-        let real = |path: &Path| LocalFileSystem::new().path_to_filesystem(path).ok()?.canonicalize().ok();
-        let Some(file) = real(path) else { return false };
-        let mut private = [CONNECTIONS_FILE, SETTINGS_FILE, STATE_FOLDER]
-            .into_iter()
-            .flat_map(|name| fence.project.join(name).canonicalize());
-        Path::from_absolute_path(&file).is_ok_and(|file| file.prefix_matches(prefix))
-            && !private.any(|private| file.starts_with(private))
+    fn allows(&self, path: &Path) -> bool {
+        if let Place::Local(fence) = &self.place { fence.allows(path) } else { true }
     }
 
     async fn entries(&self, prefix: &Path) -> Result<Vec<Entry>> {
@@ -98,20 +114,23 @@ impl Root {
         Ok(files.chain(folders).filter(|entry| !entry.full_name().starts_with('.')).collect())
     }
 
-    fn reachable(&self, prefix: &Path, entry: &Entry) -> bool {
+    fn reachable(&self, entry: &Entry) -> bool {
         let (Entry::File(ObjectMeta { location: path, .. }) | Entry::Folder(path)) = entry;
-        self.allows(prefix, path)
+        self.allows(path)
     }
 
     /// Files that differ only in their extension are listed by their whole names.
     pub(super) async fn table_names(&self) -> Result<Vec<String>> {
         let prefix = self.prefix()?;
         let mut entries = self.entries(&prefix).await?;
-        entries.retain(|entry| self.reachable(&prefix, entry));
+        entries.retain(|entry| self.reachable(entry));
         entries.sort_by(|a, b| a.short_name().cmp(b.short_name()));
         let groups = entries.chunk_by(|a, b| a.short_name() == b.short_name());
         let names = groups.flat_map(|group| {
-            group.iter().map(|e| if group.len() == 1 { e.short_name() } else { e.full_name() })
+            let owners = group.iter().filter(|entry| !entry.yields()).count();
+            group.iter().map(move |e| {
+                if group.len() == 1 || owners == 1 && !e.yields() { e.short_name() } else { e.full_name() }
+            })
         });
         Ok(names.map(String::from).collect())
     }
@@ -129,7 +148,10 @@ impl Root {
             Entry::File(_) if is_pattern => weir_mql::matches_pattern(name, entry.full_name()),
             _ => name == if by_full_name { entry.full_name() } else { entry.short_name() },
         };
-        entries.retain(|entry| is_meant(entry) && self.reachable(&prefix, entry));
+        entries.retain(|entry| is_meant(entry) && self.reachable(entry));
+        if self.format.is_none() && !entries.iter().all(Entry::yields) {
+            entries.retain(|entry| !entry.yields());
+        }
         if entries.len() > 1 && !is_pattern {
             let mut names: Vec<_> = entries.iter().map(Entry::full_name).collect();
             names.sort_unstable();
@@ -151,8 +173,11 @@ impl Root {
                     data_file(&file.location)
                         .is_some_and(|(_, own)| self.format.is_none_or(|wanted| own == wanted))
                 });
-                let folder = Folder::new(path, files);
-                if let Some(file) = folder.files.iter().find(|file| !self.allows(&prefix, &file.location)) {
+                let mut folder = Folder::new(path, files);
+                if !folder.files.iter().all(|file| yields(&file.location)) {
+                    folder.files.retain(|file| !yields(&file.location));
+                }
+                if let Some(file) = folder.files.iter().find(|file| !self.allows(&file.location)) {
                     let name = file.location.filename().unwrap_or_default();
                     return Err(Code::Forbidden
                         .error(format!("the file {name} is private, or a link out of the folder")));
@@ -162,8 +187,7 @@ impl Root {
         };
         let mut formats =
             folder.files.iter().filter_map(|file| self.format.or_else(|| Some(data_file(&file.location)?.1)));
-        let empty =
-            || Code::UnknownTable.error(format!("the folder {name} holds no Parquet, CSV or JSON file"));
+        let empty = || Code::UnknownTable.error(format!("the folder {name} holds no data file"));
         let format = formats.next().ok_or_else(empty)?;
         if let Some(other) = formats.find(|other| *other != format) {
             let detail = format!("the folder {name} mixes {} and {} files", format.name(), other.name());

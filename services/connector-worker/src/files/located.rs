@@ -9,13 +9,14 @@ use async_trait::async_trait;
 use object_store::local::LocalFileSystem;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use weir_core::connectors::{FILE_TABLES, FileTable, Fragment, Table};
-use weir_core::{Code, Result, Rows};
+use weir_core::connectors::{Basis, FILE_TABLES, FileTable, Fragment, Share, Table};
+use weir_core::names::TableName;
+use weir_core::{Code, Error, Result, Rows};
 use weir_engine::{Engine, S3Options, open_s3};
 use weir_formats::{Format, read};
 
 use super::Files;
-use super::listing::{Fence, Place, Root};
+use super::listing::{self, Fence, Place, Root};
 use crate::config::Config;
 use crate::connector::{Connector, Context, Listed};
 
@@ -30,11 +31,11 @@ pub(crate) struct Located {
 }
 
 impl Located {
-    pub(crate) fn new<'a>(configs: impl Iterator<Item = &'a Config> + Clone, context: &Context) -> Self {
-        let of = |scheme: &'static str| configs.clone().filter(move |config| config.scheme() == scheme);
+    pub(crate) fn new<'a>(configs: impl Iterator<Item = &'a Config>, context: &Context) -> Self {
         Self {
-            folders: of("file").map(|config| context.project.join(config.location())).collect(),
-            buckets: of("s3")
+            folders: context.folders.clone(),
+            buckets: configs
+                .filter(|config| config.scheme() == "s3")
                 .map(|config| (config.location().trim_end_matches('/').into(), config.s3.clone()))
                 .collect(),
             project: context.project.clone(),
@@ -86,20 +87,24 @@ impl Located {
         let table: FileTable = serde_json::from_str(json).map_err(|error| Code::Internal.error(error))?;
         let options =
             read::Options::deserialize(table.options).map_err(|error| Code::InvalidQuery.error(error))?;
-        let (root, name) =
-            self.find(&table.location, table.format.as_deref().and_then(Format::of_extension))?;
+        let format = table
+            .format
+            .as_deref()
+            .map(Format::to_read)
+            .transpose()
+            .map_err(|error| Error { code: Code::Unsupported, ..error })?;
+        let (root, name) = self.find(&table.location, format.map(listing::as_listed))?;
         let files = Files { takes_patterns: true, ..Files::new(FILE_TABLES, root, options, &self.engine)? };
         Ok(self.opened.lock().entry(json.into()).or_insert((files.into(), name)).clone())
     }
 
-    async fn table(&self, json: &str) -> Result<Table> {
+    async fn table(&self, json: &str, share: Option<&Share>) -> Result<(Table, String)> {
         let (files, name) = self.open(json)?;
-        let found = if files.root.prefix().is_ok() { files.describe(None, &name).await? } else { None };
-        let mut table = found.ok_or_else(|| {
-            Code::InvalidQuery.error(format!("there is no Parquet, CSV or JSON file at {name}"))
-        })?;
+        let found = if files.root.prefix().is_ok() { files.table(&name, share).await? } else { None };
+        let (mut table, basis) =
+            found.ok_or_else(|| Code::InvalidQuery.error(format!("there is no data file at {name}")))?;
         table.name.name = json.into();
-        Ok(table)
+        Ok((table, basis))
     }
 }
 
@@ -110,7 +115,11 @@ impl Connector for Located {
     }
 
     async fn describe(&self, _: Option<&str>, json: &str) -> Result<Option<Table>> {
-        self.table(json).await.map(Some)
+        Ok(Some(self.table(json, None).await?.0))
+    }
+
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>> {
+        Ok(Some(Basis { text: self.table(&table.name, None).await?.1, hold: Box::new(()) }))
     }
 
     async fn state(&self, json: &str) -> Result<Option<String>> {
@@ -119,7 +128,7 @@ impl Connector for Located {
     }
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {
-        let table = async |json: String| self.table(&json).await;
+        let table = async |json: String| Ok(self.table(&json, fragment.share.as_ref()).await?.0);
         self.engine.run_fragment(&fragment, |_, json| table(json)).await
     }
 }

@@ -3,26 +3,30 @@
 mod listing;
 mod located;
 mod state;
-mod text;
+mod surveyed;
+mod web;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectMeta, ObjectStore};
 use parking_lot::Mutex;
-use weir_core::connectors::{Fragment, Table};
+use weir_core::connectors::{Basis, Fragment, Share, Table};
 use weir_core::names::TableName;
-use weir_core::{Code, Result, Rows};
+use weir_core::{Code, Result, Rows, stable_hash};
 use weir_engine::{Engine, Folder, ParquetTable, open_s3};
 use weir_formats::{Format, read};
 
-use self::listing::{Fence, Place, Root};
+pub(crate) use self::listing::{Fence, unreachable};
+use self::listing::{Place, Root};
 pub(crate) use self::located::Located;
-use self::text::TextTable;
+pub(crate) use self::surveyed::{SurveyedTable, inputs};
+pub(crate) use self::web::{failure as web_failure, open_site};
 use crate::config::Config;
 use crate::connector::{Connector, Context, Listed, ONLY_SCHEMA};
 
@@ -59,7 +63,7 @@ fn open(
     Ok(Arc::new(Files::new(
         &config.name,
         Root { store, place, format: None },
-        config.text_files,
+        config.text_files.clone(),
         &context.engine,
     )?))
 }
@@ -75,16 +79,11 @@ impl Connector for Files {
         if schema.is_some_and(|schema| schema != ONLY_SCHEMA) {
             return Ok(None);
         }
-        let Some((folder, format)) = self.root.table_files(name, self.takes_patterns).await? else {
-            return Ok(None);
-        };
-        let slot = self.opened.lock().entry(name.into()).or_default().clone();
-        let mut slot = slot.lock().await;
-        let provider = match slot.as_ref().filter(|(files, _)| *files == folder.files) {
-            Some((_, provider)) => provider.clone(),
-            None => slot.insert((folder.files.clone(), self.open_table(folder, format).await?)).1.clone(),
-        };
-        Ok(Some(Table::of_provider(TableName::new(&self.name, ONLY_SCHEMA, name), provider)))
+        Ok(self.table(name, None).await?.map(|(table, _)| table))
+    }
+
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>> {
+        Ok(self.table(&table.name, None).await?.map(|(_, text)| Basis { text, hold: Box::new(()) }))
     }
 
     async fn state(&self, name: &str) -> Result<Option<String>> {
@@ -93,12 +92,28 @@ impl Connector for Files {
 
     async fn scan(self: Arc<Self>, fragment: Fragment) -> Result<Rows> {
         let table = async |name: String| {
-            self.describe(None, &name)
+            self.table(&name, fragment.share.as_ref())
                 .await?
+                .map(|(table, _)| table)
                 .ok_or_else(|| Code::UnknownTable.error(format!("unknown table {name}")))
         };
         self.engine.run_fragment(&fragment, |_, name| table(name)).await
     }
+}
+
+/// Shares of different listings would have a row twice or not at all.
+pub(crate) fn basis_of(folder: &Folder, share: Option<&Share>) -> Result<String> {
+    let facts: Vec<_> = folder
+        .files
+        .iter()
+        .map(|file| (folder.name_of(&file.location), file.size, file.last_modified))
+        .collect();
+    let basis = stable_hash(&format!("{facts:?}")).to_string();
+    if share.is_some_and(|share| share.basis != basis) {
+        return Err(Code::Unavailable
+            .error("cluster.workers do not see the same files, or the files changed meanwhile"));
+    }
+    Ok(basis)
 }
 
 impl Files {
@@ -115,13 +130,30 @@ impl Files {
         })
     }
 
+    /// Also gives the text of its basis, which must be that of `share`.
+    async fn table(&self, name: &str, share: Option<&Share>) -> Result<Option<(Table, String)>> {
+        let Some((folder, format)) = self.root.table_files(name, self.takes_patterns).await? else {
+            return Ok(None);
+        };
+        let basis = basis_of(&folder, share)?;
+        let slot = self.opened.lock().entry(name.into()).or_default().clone();
+        let mut slot = slot.lock().await;
+        let provider = match slot.as_ref().filter(|(files, _)| *files == folder.files) {
+            Some((_, provider)) => provider.clone(),
+            None => slot.insert((folder.files.clone(), self.open_table(folder, format).await?)).1.clone(),
+        };
+        Ok(Some((Table::of_provider(TableName::new(&self.name, ONLY_SCHEMA, name), provider), basis)))
+    }
+
     async fn open_table(&self, folder: Folder, format: Format) -> Result<Arc<dyn TableProvider>> {
-        let store = self.root.store.clone();
         Ok(match format {
             Format::Parquet => {
                 Arc::new(ParquetTable::discover(&self.engine, self.url.clone(), &folder).await?)
             }
-            _ => Arc::new(TextTable::survey(&self.name, store, folder, format, self.options).await?),
+            _ => {
+                let (inputs, options) = (inputs(&self.root.store, &folder, format), self.options.clone());
+                Arc::new(SurveyedTable::new(&self.name, inputs, &folder, options, &Schema::empty()).await?)
+            }
         })
     }
 }

@@ -10,17 +10,18 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Row, TypeInfo};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Connection, Row, TypeInfo};
 use weir_core::connectors::{self, Dialect, Fragment, Table};
 use weir_core::names::TableName;
 use weir_core::runtime::{self, Output};
 use weir_core::{Result, Rows};
 
-use crate::config::Config;
+use crate::config::{Config, invalid_url};
 use crate::connector::{Connector, Listed};
 use crate::decode::{BatchBuilder, WRONG_WIDTH};
 use crate::output::Plan;
-use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
+use crate::pool::{Pool, Server};
+use crate::sqlx_errors::{failure, native_failure};
 use crate::statistics::Statistics;
 
 struct MySql {
@@ -132,13 +133,26 @@ const SESSION: &str = "
 impl Server for MySqlServer {
     type Connection = MySqlConnection;
 
-    async fn connect(&self) -> sqlx::Result<(MySqlConnection, i64)> {
-        let mut connection = self.0.connect().await?;
-        let rows = sqlx::raw_sql(SESSION).fetch_all(&mut connection).await?;
-        Ok((connection, rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?))
+    async fn connect(&self) -> Result<(MySqlConnection, i64)> {
+        let mut connection = self.0.connect().await.map_err(failure)?;
+        let rows = sqlx::raw_sql(SESSION).fetch_all(&mut connection).await.map_err(failure)?;
+        let id = rows.first().map_or(Err(sqlx::Error::RowNotFound), |row| row.try_get(0));
+        Ok((connection, id.map_err(failure)?))
     }
 
-    async fn cancel(connection: &mut MySqlConnection, id: i64) -> sqlx::Result<()> {
-        sqlx::raw_sql(AssertSqlSafe(format!("KILL QUERY {id}"))).execute(connection).await.map(drop)
+    async fn is_alive(connection: &mut MySqlConnection) -> bool {
+        connection.ping().await.is_ok()
+    }
+
+    async fn close(connection: MySqlConnection) {
+        let _ = connection.close().await;
+    }
+
+    async fn cancel(connection: &mut MySqlConnection, id: i64) -> Result<()> {
+        sqlx::raw_sql(AssertSqlSafe(format!("KILL QUERY {id}")))
+            .execute(connection)
+            .await
+            .map(drop)
+            .map_err(failure)
     }
 }

@@ -8,7 +8,7 @@ use weir_core::names::TableName;
 use weir_core::types;
 
 use crate::connector::Listed;
-use crate::pool::uncached;
+use crate::sqlx_errors::uncached;
 use crate::statistics::{ColumnStatistics, Statistics};
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -80,6 +80,7 @@ pub(super) async fn table(
     let Some(first) = rows.first() else { return Ok(None) };
     let schema = text(first, 0)?;
     let mut table = Table {
+        sql_name: None,
         name: TableName::new(connection_name, schema, name),
         dialect: Dialect::MySql,
         columns: rows.iter().map(column).collect::<sqlx::Result<_>>()?,

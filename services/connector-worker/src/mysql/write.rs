@@ -12,7 +12,8 @@ use weir_core::{Result, Rows, runtime};
 
 use super::MySqlServer;
 use crate::output::{Plan, repeated_key};
-use crate::pool::{Lease, Pool, failure};
+use crate::pool::{Lease, Pool};
+use crate::sqlx_errors::failure;
 
 /// Well below the smallest usual `max_allowed_packet`.
 const STATEMENT_BYTES: usize = 1 << 20;

@@ -9,19 +9,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{ConnectOptions, Row};
-use weir_core::connectors::{COLUMN, Column, Dialect, Fragment, Output, Table};
+use sqlx::{ConnectOptions, Connection, Row};
+use weir_core::connectors::{Basis, COLUMN, Column, Dialect, Fragment, Output, Table};
 use weir_core::names::TableName;
 use weir_core::{Code, Result, Rows};
 
-use crate::config::Config;
+use crate::config::{Config, invalid_url};
 use crate::connector::{Connector, Listed};
 use crate::output::Plan;
-use crate::pool::{Pool, Server, failure, invalid_url, native_failure};
+use crate::pool::{Pool, Server};
+use crate::sqlx_errors::{failure, native_failure};
 use crate::statistics::Statistics;
-
-/// Holds what Postgres's own division and `avg` give for ordinary values.
-const DEFAULT_NUMERIC_SCALE: u8 = 20;
 
 struct Postgres {
     name: String,
@@ -35,14 +33,10 @@ pub(crate) fn open(config: &Config) -> Result<Arc<dyn Connector>> {
     if options.get_application_name().is_none() {
         options = options.application_name("weir");
     }
-    let numeric_scale = match config.numeric_scale.unwrap_or(DEFAULT_NUMERIC_SCALE) {
-        scale @ ..=75 => scale as i8,
-        _ => return Err(Code::InvalidSettings.error("numeric_scale must be at most 75")),
-    };
     Ok(Arc::new(Postgres {
         name: config.name.clone(),
         pool: Pool::new(PgServer(options), config),
-        numeric_scale,
+        numeric_scale: config.numeric_scale()?,
     }))
 }
 
@@ -95,6 +89,10 @@ impl Connector for Postgres {
         Ok(scan::scan(self.pool.clone(), Fragment { sql, ..fragment }))
     }
 
+    async fn divide(&self, table: &TableName) -> Result<Option<Basis>> {
+        scan::divide(&self.pool, &Dialect::Postgres.quote_path([&table.schema, &table.name])).await
+    }
+
     async fn describe_native(&self, sql: &str) -> Result<Vec<Column>> {
         let mut lease = self.pool.lease().await?;
         let columns = self.result_columns(lease.connection(), sql).await.map_err(native_failure);
@@ -122,13 +120,27 @@ const SESSION: &str = "
 impl Server for PgServer {
     type Connection = PgConnection;
 
-    async fn connect(&self) -> sqlx::Result<(PgConnection, i64)> {
-        let mut connection = self.0.connect().await?;
-        let rows = sqlx::raw_sql(SESSION).fetch_all(&mut connection).await?;
-        Ok((connection, rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?))
+    async fn connect(&self) -> Result<(PgConnection, i64)> {
+        let mut connection = self.0.connect().await.map_err(failure)?;
+        let rows = sqlx::raw_sql(SESSION).fetch_all(&mut connection).await.map_err(failure)?;
+        let id = rows.first().map_or(Err(sqlx::Error::RowNotFound), |row| row.try_get(0));
+        Ok((connection, id.map_err(failure)?))
     }
 
-    async fn cancel(connection: &mut PgConnection, id: i64) -> sqlx::Result<()> {
-        sqlx::query("SELECT pg_cancel_backend($1::int4)").bind(id).execute(connection).await.map(drop)
+    async fn is_alive(connection: &mut PgConnection) -> bool {
+        connection.ping().await.is_ok()
+    }
+
+    async fn close(connection: PgConnection) {
+        let _ = connection.close().await;
+    }
+
+    async fn cancel(connection: &mut PgConnection, id: i64) -> Result<()> {
+        sqlx::query("SELECT pg_cancel_backend($1::int4)")
+            .bind(id)
+            .execute(connection)
+            .await
+            .map(drop)
+            .map_err(failure)
     }
 }

@@ -9,14 +9,15 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use sqlx::postgres::PgConnection;
 use sqlx::{AssertSqlSafe, Row};
-use weir_core::connectors::{Dialect, Fragment, Ranges};
+use weir_core::connectors::{Basis, Dialect, Fragment, Ranges, Share};
 use weir_core::runtime::{self, Output};
 use weir_core::{Code, Result, Rows};
 
 use super::PgServer;
 use super::decode::{decoder, take, take_value};
 use crate::decode::BatchBuilder;
-use crate::pool::{Lease, Pool, failure};
+use crate::pool::{Lease, Pool};
+use crate::sqlx_errors::failure;
 
 /// Below this many rows, more connections cost more than they save.
 const MIN_ROWS_FOR_RANGES: u64 = 100_000;
@@ -31,11 +32,24 @@ pub(super) fn scan(pool: Arc<Pool<PgServer>>, fragment: Fragment) -> Rows {
     let schema = fragment.schema.clone();
     let batches = runtime::produce(|output| async move {
         let mut lease = pool.lease().await?;
+        if let (Some(share), Some(ranges)) = (&fragment.share, &fragment.ranges) {
+            let unknown = || Code::Internal.error("a share has no basis");
+            let (pages, snapshot) = share.basis.split_once(' ').ok_or_else(unknown)?;
+            let sql = sql_for(ranges, share, pages.parse().map_err(|_| unknown())?);
+            sqlx::raw_sql(AssertSqlSafe(join(snapshot)))
+                .execute(lease.connection())
+                .await
+                .map_err(failure)?;
+            copy(lease.connection(), &sql, &fragment.schema, &output).await?;
+            return commit(lease).await;
+        }
         let readers = runtime::threads().clamp(2, MAX_READERS);
         if let Some(ranges) =
             fragment.ranges.filter(|ranges| ranges.estimated_rows >= MIN_ROWS_FOR_RANGES / 10)
             && let Some(pages) =
-                pages_to_split(lease.connection(), &fragment.sql, &ranges).await.map_err(failure)?
+                pages_to_split(lease.connection(), &fragment.sql, &ranges.table, MIN_ROWS_FOR_RANGES)
+                    .await
+                    .map_err(failure)?
         {
             let count = readers as u64 * RANGES_PER_READER;
             let job = Job { ranges, pages, count, next: AtomicU64::new(0), schema: fragment.schema, output };
@@ -55,24 +69,65 @@ pub(super) fn scan(pool: Arc<Pool<PgServer>>, fragment: Fragment) -> Rows {
     Rows { schema, batches }
 }
 
-/// The table's size in pages, if Postgres expects many rows and can seek to a range of pages (from version 14).
+/// Holds a snapshot open for the shares, if the pool can spare a connection for that.
+pub(super) async fn divide(pool: &Arc<Pool<PgServer>>, table: &str) -> Result<Option<Basis>> {
+    let Some(mut lease) = pool.lease_spare().await else { return Ok(None) };
+    let all = format!("SELECT FROM {table}");
+    let Some(pages) = pages_to_split(lease.connection(), &all, table, 0).await.map_err(failure)? else {
+        lease.release();
+        return Ok(None);
+    };
+    let text = format!("{pages} {}", export_snapshot(&mut lease).await?);
+    let (hold, dropped) = tokio::sync::oneshot::channel::<()>();
+    runtime::clean_up(async move {
+        let _ = dropped.await;
+        let _ = commit(lease).await;
+    });
+    Ok(Some(Basis { text, hold: Box::new(hold) }))
+}
+
+async fn export_snapshot(lease: &mut Lease<PgServer>) -> Result<String> {
+    let begin = format!("{BEGIN}; {NO_WORKERS}; SELECT pg_export_snapshot()");
+    let rows = sqlx::raw_sql(AssertSqlSafe(begin)).fetch_all(lease.connection()).await.map_err(failure)?;
+    rows.first().map_or(Err(sqlx::Error::RowNotFound), |row| row.try_get(0)).map_err(failure)
+}
+
+fn join(snapshot: &str) -> String {
+    format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; {NO_WORKERS}", Dialect::Postgres.quote_text(snapshot))
+}
+
+async fn commit(mut lease: Lease<PgServer>) -> Result<()> {
+    sqlx::raw_sql("COMMIT").execute(lease.connection()).await.map_err(failure)?;
+    lease.release();
+    Ok(())
+}
+
+fn sql_for(ranges: &Ranges, share: &Share, pages: u64) -> String {
+    let own = share.of(pages);
+    let from = format!("{} ctid >= '({},0)'", ranges.sql_before_condition, own.start);
+    // The last range is open, because the table may have grown before the snapshot.
+    if share.index + 1 < share.count { format!("{from} AND ctid < '({},0)'", own.end) } else { from }
+}
+
+/// The table's size in pages, if Postgres expects `least` rows and can seek to a range of pages (from version 14).
 async fn pages_to_split(
     connection: &mut PgConnection,
     sql: &str,
-    ranges: &Ranges,
+    table: &str,
+    least: u64,
 ) -> sqlx::Result<Option<u64>> {
     let probe = format!(
         "SELECT coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int8 FROM pg_class
          WHERE oid = {}::regclass AND relkind IN ('r', 'm') AND current_setting('server_version_num')::int >= 140000;
          EXPLAIN {sql}",
-        Dialect::Postgres.quote_text(&ranges.table)
+        Dialect::Postgres.quote_text(table)
     );
     let rows = sqlx::raw_sql(AssertSqlSafe(probe)).fetch_all(connection).await?;
     let [size, plan, ..] = &rows[..] else { return Ok(None) };
     let (pages, plan): (i64, &str) = (size.try_get(0)?, plan.try_get(0)?);
     let expected =
         plan.rsplit_once("rows=").and_then(|(_, rest)| rest.split(' ').next()?.parse::<u64>().ok());
-    Ok((pages > 0 && expected >= Some(MIN_ROWS_FOR_RANGES)).then_some(pages as u64))
+    Ok((pages > 0 && expected >= Some(least)).then_some(pages as u64))
 }
 
 struct Job {
@@ -91,15 +146,7 @@ impl Job {
         pool: Arc<Pool<PgServer>>,
         readers: usize,
     ) -> Result<()> {
-        let begin = format!("{BEGIN}; {NO_WORKERS}; SELECT pg_export_snapshot()");
-        let rows =
-            sqlx::raw_sql(AssertSqlSafe(begin)).fetch_all(lease.connection()).await.map_err(failure)?;
-        let snapshot: String =
-            rows.first().map_or(Err(sqlx::Error::RowNotFound), |row| row.try_get(0)).map_err(failure)?;
-        let join = format!(
-            "{BEGIN}; SET TRANSACTION SNAPSHOT {}; {NO_WORKERS}",
-            Dialect::Postgres.quote_text(&snapshot)
-        );
+        let join = join(&export_snapshot(&mut lease).await?);
         let helpers = (1..readers).map(|_| runtime::run(self.clone().help(pool.clone(), join.clone())));
         futures::try_join!(try_join_all(helpers), self.read(lease)).map(drop)
     }
@@ -119,17 +166,14 @@ impl Job {
             if range >= self.count {
                 break;
             }
-            let page = |range| range * self.pages / self.count;
-            let mut sql = format!("{} ctid >= '({},0)'", self.ranges.sql_before_condition, page(range));
-            // The last range is open, because the table may have grown before the snapshot.
-            if range + 1 < self.count {
-                sql += &format!(" AND ctid < '({},0)'", page(range + 1));
-            }
+            let sql = sql_for(
+                &self.ranges,
+                &Share { index: range, count: self.count, basis: String::new() },
+                self.pages,
+            );
             copy(lease.connection(), &sql, &self.schema, &self.output).await?;
         }
-        sqlx::raw_sql("COMMIT").execute(lease.connection()).await.map_err(failure)?;
-        lease.release();
-        Ok(())
+        commit(lease).await
     }
 }
 

@@ -9,7 +9,7 @@ use weir_core::types;
 
 use super::Postgres;
 use crate::connector::Listed;
-use crate::pool::uncached;
+use crate::sqlx_errors::uncached;
 use crate::statistics::{ColumnStatistics, Statistics};
 
 const TABLES: &str = r"
@@ -97,13 +97,9 @@ impl Postgres {
     ) -> sqlx::Result<Option<Table>> {
         let rows = sqlx::query(COLUMNS).bind(schema).bind(name).fetch_all(connection).await?;
         let Some(first) = rows.first() else { return Ok(None) };
-        Ok(Some(Table {
-            name: TableName::new(&self.name, first.try_get::<String, _>("schema")?, name),
-            dialect: Dialect::Postgres,
-            columns: rows.iter().map(|row| self.column(row)).collect::<sqlx::Result<_>>()?,
-            estimated_rows: None,
-            provider: None,
-        }))
+        let name = TableName::new(&self.name, first.try_get::<String, _>("schema")?, name);
+        let columns = rows.iter().map(|row| self.column(row)).collect::<sqlx::Result<_>>()?;
+        Ok(Some(Table::new(name, Dialect::Postgres, columns)))
     }
 
     pub(super) async fn result_columns(

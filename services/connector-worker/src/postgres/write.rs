@@ -12,7 +12,7 @@ use weir_core::{Code, Result, Rows, runtime};
 
 use super::decode::{DAY_MICROS, EPOCH_DAYS};
 use crate::output::{Plan, repeated_key};
-use crate::pool::failure;
+use crate::sqlx_errors::failure;
 
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: &[u8] = b"\xff\xff";

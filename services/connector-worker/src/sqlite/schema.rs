@@ -53,7 +53,7 @@ pub(super) fn table(connection: &Connection, name: TableName) -> Result<Option<T
         format!("SELECT (SELECT max(_rowid_) FROM {quoted}) - (SELECT min(_rowid_) FROM {quoted}) + 1");
     let rows = if view { None } else { connection.query_row(&span, [], |row| row.get::<_, i64>(0)).ok() };
     let estimated_rows = rows.map(|rows| rows.clamp(0, 1_000_000_000) as u64);
-    Ok(Some(Table { name, dialect: Dialect::Sqlite, columns, estimated_rows, provider: None }))
+    Ok(Some(Table { estimated_rows, ..Table::new(name, Dialect::Sqlite, columns) }))
 }
 
 fn has_text_affinity(declared: &str) -> bool {

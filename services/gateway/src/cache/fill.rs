@@ -181,7 +181,7 @@ impl Gateway {
         Question { query, form, freshness, .. }: Question,
     ) -> Result<Answer> {
         let (began, began_here) = (SystemTime::now(), Some(Instant::now()));
-        let (rows, footprint) = self.execute(query).await.inspect_err(|_| member.disband())?;
+        let (id, rows, footprint) = self.execute(query).await.inspect_err(|_| member.disband())?;
         let (is_kept, note) = (freshness.may_keep(&footprint), (member.key, freshness.allows_age()));
         if !is_kept {
             member.disband();
@@ -191,7 +191,7 @@ impl Gateway {
             (true, true) => member.cache.unkept.invalidate(&note),
             _ => {}
         }
-        let mut answer = Answer::begin(rows, &footprint, form, freshness.arrived)
+        let mut answer = Answer::begin(id, rows, &footprint, form, freshness.arrived)
             .await
             .inspect_err(|_| member.disband())?;
         answer.cache_status = format!(

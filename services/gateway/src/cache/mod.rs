@@ -132,8 +132,8 @@ impl Gateway {
     }
 
     async fn answer_uncached(&self, Question { query, form, freshness, .. }: Question) -> Result<Answer> {
-        let (rows, footprint) = self.execute(query).await?;
-        Answer::begin(rows, &footprint, form, freshness.arrived).await
+        let (id, rows, footprint) = self.execute(query).await?;
+        Answer::begin(id, rows, &footprint, form, freshness.arrived).await
     }
 
     async fn hit(

@@ -23,6 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use weir_core::planner::{Caller, Language, Query};
+use weir_core::telemetry::Step;
 use weir_core::{Code, Error, Result, runtime};
 use weir_formats::flight;
 use weir_proto::Statement;
@@ -145,7 +146,9 @@ impl FlightSql {
         work: impl FnOnce(Self, M, Context) -> F,
     ) -> Reply<T> {
         let (headers, _, message) = request.into_parts();
-        let outcome = runtime::run(work(self.clone(), message, self.context(headers.as_ref()).await?)).await;
+        let step = Step::serving("Flight SQL", headers.as_ref());
+        let work = work(self.clone(), message, self.context(headers.as_ref()).await?);
+        let outcome = runtime::run(step.run(work)).await;
         outcome.map(Response::new).map_err(flight::status)
     }
 

@@ -82,14 +82,14 @@ impl FlightSql {
     async fn run(&self, statement: &Statement, context: &Context) -> Result<Rows> {
         let (gateway, context) = (self.gateway.clone(), context.clone());
         let turn = gateway.admission.admit(&context.caller).await?;
-        let (first, _) = gateway.execute_in_turn(first_query(statement, &context)?).await?;
+        let (_, first, _) = gateway.execute_in_turn(first_query(statement, &context)?).await?;
         let schema = types::plain_schema(&first.schema);
         let target = schema.clone();
         let rest =
             stream::iter(statement.queries.clone()).skip(1).then(move |query| {
                 let (gateway, target, query) = (gateway.clone(), target.clone(), context.query(&query));
                 async move {
-                    Ok::<_, weir_core::Error>(gateway.execute_in_turn(query?).await?.0.cast(target).batches)
+                    Ok::<_, weir_core::Error>(gateway.execute_in_turn(query?).await?.1.cast(target).batches)
                 }
             });
         Ok(Rows::new(schema.clone(), first.cast(schema).batches.chain(rest.try_flatten())).holding(turn))

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use utoipa::IntoParams;
 use weir_core::planner::{self, Caller};
-use weir_core::{Code, Result};
+use weir_core::{Code, Result, runtime};
 
 use super::Reply;
 use super::problem::Problem;
@@ -60,6 +61,17 @@ impl Call {
             .map_err(|error| Code::BadRequest.error(error))
     }
 
+    /// From the parameters that are not `Others`.
+    pub(super) fn options_besides<Others: IntoParams, T: DeserializeOwned>(&self) -> Result<T> {
+        let others = Others::into_params(|| None);
+        let pairs = self.head.uri.query().unwrap_or_default().split('&');
+        let own: Vec<_> = pairs
+            .filter(|pair| others.iter().all(|other| pair.split('=').next() != Some(&other.name)))
+            .collect();
+        let uri = format!("/?{}", own.join("&")).parse().map_err(|error| Code::BadRequest.error(error))?;
+        Query::try_from_uri(&uri).map(|Query(options)| options).map_err(|error| Code::BadRequest.error(error))
+    }
+
     pub(super) fn header(&self, name: header::HeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
@@ -99,6 +111,12 @@ impl Call {
             return Err(Code::TooLarge.error(format!("the request's body is larger than {limit} bytes")));
         }
         Ok(bytes.into())
+    }
+
+    /// Takes no turn, so that jobs and queries can be watched and stopped on a server that is full.
+    pub(super) async fn manage_at_once(&self, request: planner::Request) -> Result<Value> {
+        let (planner, caller) = (self.gateway.planner.clone(), self.caller.clone());
+        runtime::run(async move { planner.manage(caller, request).await }).await
     }
 
     pub(super) async fn manage(&self, event: Event<'_>, request: planner::Request) -> Result<Value> {

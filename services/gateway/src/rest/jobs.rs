@@ -4,10 +4,9 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use utoipa::IntoParams;
 use weir_core::planner::{Language, Query, Request};
-use weir_core::{Result, runtime};
 
 use super::Reply;
 use super::call::{self, Call};
@@ -28,20 +27,14 @@ pub(super) async fn submit(mut call: Call) -> Reply {
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/jobs/{id}"))], Json(&job)).into_response())
 }
 
-/// Takes no turn, so that a job can be watched and stopped on a server that is full.
-async fn ask(call: &Call, request: Request) -> Result<Value> {
-    let (planner, caller) = (call.gateway.planner.clone(), call.caller.clone());
-    runtime::run(async move { planner.manage(caller, request).await }).await
-}
-
 pub(super) async fn report(mut call: Call) -> Reply {
     let id = call.path().await?;
-    call::json(ask(&call, Request::Job(id)).await?)
+    call::json(call.manage_at_once(Request::Job(id)).await?)
 }
 
 pub(super) async fn cancel(mut call: Call) -> Reply {
     let id: String = call.path().await?;
-    let job = ask(&call, Request::CancelJob(id.clone())).await?;
+    let job = call.manage_at_once(Request::CancelJob(id.clone())).await?;
     call.gateway.record(&call.caller, Event::new("cancel", Some(&id)))?;
     call::json(job)
 }
@@ -58,7 +51,7 @@ pub(super) async fn results(mut call: Call) -> Reply {
     let (id, page): (String, Page) = (call.path().await?, call.options()?);
     let (offset, limit) = (page.offset.unwrap_or(0), page.limit.unwrap_or(u64::MAX));
     let (total, next) = (
-        ask(&call, Request::Job(id.clone())).await?["progress"]["rows"].as_u64(),
+        call.manage_at_once(Request::Job(id.clone())).await?["progress"]["rows"].as_u64(),
         offset.saturating_add(limit),
     );
     let text = json!({"results": [id, offset, limit]}).to_string();

@@ -9,6 +9,7 @@ mod openapi;
 mod origins;
 mod probes;
 mod problem;
+mod queries;
 mod query;
 mod reply;
 mod scripts;
@@ -17,9 +18,10 @@ mod upload;
 
 use std::sync::Arc;
 
-use axum::extract::Request;
+use axum::extract::{MatchedPath, Request};
+use axum::middleware::Next;
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
@@ -27,6 +29,7 @@ use tower_http::CompressionLevel;
 use tower_http::compression::predicate::{NotForContentType, SizeAbove};
 use tower_http::compression::{CompressionLayer, Predicate};
 use weir_core::drain::Drain;
+use weir_core::telemetry::{self, Step};
 use weir_core::{Code, Result};
 use weir_formats::Format;
 
@@ -41,7 +44,7 @@ pub(crate) const MIN_COMPRESSED_BYTES: u16 = 1024;
 type Reply = Result<Response, Problem>;
 
 pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: Drain) -> Result<()> {
-    let api = Router::new()
+    let mut api = Router::new()
         .route("/openapi.json", get(openapi::document))
         .route("/metrics", get(probes::metrics_for_admins))
         .route("/v1/query", post(query::query))
@@ -52,6 +55,8 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: D
         .route("/v1/jobs", post(jobs::submit))
         .route("/v1/jobs/{id}", get(jobs::report).delete(jobs::cancel))
         .route("/v1/jobs/{id}/results", get(jobs::results))
+        .route("/v1/queries", get(queries::list))
+        .route("/v1/queries/{id}", delete(queries::cancel))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{name}", get(models::describe).put(models::import))
         .route("/v1/models/{name}/predict", post(models::predict))
@@ -59,8 +64,12 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: D
         .route("/v1/pipelines", post(scripts::pipeline))
         .merge(tables::routes())
         .with_state(gateway.clone());
-    let worthwhile =
-        SizeAbove::new(MIN_COMPRESSED_BYTES).and(NotForContentType::new(Format::Parquet.media_type()));
+    if telemetry::is_tracing() {
+        api = api.route_layer(middleware::from_fn(traced));
+    }
+    let worthwhile = SizeAbove::new(MIN_COMPRESSED_BYTES)
+        .and(NotForContentType::new(Format::Parquet.media_type()))
+        .and(NotForContentType::new(Format::Xlsx.media_type()));
     let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worthwhile);
     let mut routes = with_refusals(probes(&drain).merge(api)).layer(compression);
     if let Some(cors) = cors(&gateway.settings)? {
@@ -70,6 +79,13 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: D
         routes = routes.layer(middleware::from_fn_with_state(gateway.clone(), origins::local_only));
     }
     listen(routes, listener, gateway.certificate.as_ref(), drain).await
+}
+
+async fn traced(route: MatchedPath, request: Request, next: Next) -> Response {
+    let step = Step::serving(&format!("{} {}", request.method(), route.as_str()), request.headers());
+    let response = step.around(next.run(request)).await;
+    step.with("http.response.status_code", response.status().as_str());
+    response
 }
 
 /// The HTTP port of an inner role, and that of `metrics.listen`.

@@ -22,7 +22,7 @@ pub(super) const QUERY_ID: HeaderName = HeaderName::from_static("weir-query-id")
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Options {
-    /// `json`, `ndjson`, `csv`, `arrow` or `parquet`, in place of `Accept`.
+    /// `json`, `ndjson`, `csv`, `excel-csv`, `xlsx`, `arrow` or `parquet`, in place of `Accept`.
     format: Option<String>,
     /// `auto`, `string` or `number`.
     #[param(value_type = Option<String>)]
@@ -38,13 +38,16 @@ impl Call {
     pub(super) async fn answer(&self, query: Query, numbers: Option<Numbers>) -> Reply {
         let options: Options = self.options()?;
         let accept = Some(self.header(header::ACCEPT)).filter(|accept| !accept.is_empty()).unwrap_or("*/*");
-        let format = options.format.map_or_else(|| negotiate(accept), |name| name.parse())?;
+        let format = options.format.map_or_else(|| negotiate(accept), |name| Format::to_write(&name))?;
+        // What a browser saves is next opened in a spreadsheet.
+        let is_saved = self.header(HeaderName::from_static("sec-fetch-mode")) == "navigate";
+        let format = if format == Format::Csv && is_saved { Format::ExcelCsv } else { format };
         let is_gzip = |(name, weight): (&str, f32)| name.eq_ignore_ascii_case("gzip") && weight > 0.0;
         let question = Question {
             query,
             form: Form::Http(format, numbers.or(options.numbers).unwrap_or_default()),
             freshness: Freshness::of(&self.head.headers),
-            takes_gzip: format != Format::Parquet
+            takes_gzip: !matches!(format, Format::Parquet | Format::Xlsx)
                 && self.header(header::ACCEPT_ENCODING).split(',').map(weighted).any(is_gzip),
         };
         Ok(respond(self.gateway.answer(question).await?, format, self.header(header::IF_NONE_MATCH)))
@@ -56,7 +59,7 @@ fn respond(mut answer: Answer, format: Format, known_tags: &str) -> Response {
     let mut headers = header::HeaderMap::with_capacity(12);
     // A browser may keep the reply if it asks again first. A proxy may not, since the reply depends on the token.
     headers.insert(header::CACHE_CONTROL, fixed("private, no-cache"));
-    headers.insert(header::VARY, fixed("accept, accept-encoding, authorization"));
+    headers.insert(header::VARY, fixed("accept, accept-encoding, authorization, sec-fetch-mode"));
     headers.insert(header::AGE, answer.age.as_secs().into());
     let texts = [
         (CACHE_STATUS, Some(&answer.cache_status)),
@@ -78,7 +81,15 @@ fn respond(mut answer: Answer, format: Format, known_tags: &str) -> Response {
     } else {
         headers.insert(
             header::CONTENT_TYPE,
-            fixed(if format == Format::Csv { "text/csv; charset=utf-8" } else { format.media_type() }),
+            fixed(if matches!(format, Format::Csv | Format::ExcelCsv) {
+                "text/csv; charset=utf-8"
+            } else {
+                format.media_type()
+            }),
+        );
+        headers.extend(
+            (format == Format::Xlsx)
+                .then(|| (header::CONTENT_DISPOSITION, fixed("attachment; filename=result.xlsx"))),
         );
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
         headers.extend(answer.is_gzipped.then(|| (header::CONTENT_ENCODING, fixed("gzip"))));
@@ -115,13 +126,13 @@ fn negotiate(accept: &str) -> Result<Format> {
         let format = match name {
             "*/*" | "application/*" => Format::Json,
             "text/*" => Format::Csv,
-            name => Format::of_media_type(name)?,
+            name => Format::of_media_type(name).filter(|format| Format::WRITTEN.contains(format))?,
         };
         (weight > 0.0).then_some((((weight * 1000.0) as u32, !name.ends_with('*')), format))
     };
     let best = accept.rsplit(',').filter_map(offer).max_by_key(|(rank, _)| *rank);
     best.map(|(_, format)| format).ok_or_else(|| {
-        let offered = Format::ALL.map(Format::media_type).join(", ");
+        let offered = Format::media_types(&Format::WRITTEN);
         Code::NotAcceptable
             .error("no format matches the Accept header")
             .with_hint(format!("accept one of {offered}"))

@@ -62,7 +62,7 @@ struct InOneTurn {
 #[async_trait]
 impl Executor for InOneTurn {
     async fn execute(&self, query: Query) -> Result<Rows> {
-        self.gateway.execute_in_turn(query).await.map(|(rows, _)| rows)
+        self.gateway.execute_in_turn(query).await.map(|(_, rows, _)| rows)
     }
 
     async fn connections(&self) -> Result<Vec<Connection>> {

@@ -19,7 +19,6 @@ use super::call::{Call, json};
 use crate::audit::Event;
 
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
 pub(super) struct Options {
     keys: Option<String>,
     partition_by: Option<String>,
@@ -27,25 +26,25 @@ pub(super) struct Options {
     format: Option<String>,
     #[serde(default)]
     partial: bool,
-    day_first: Option<bool>,
-    decimal_comma: Option<bool>,
 }
 
 pub(super) async fn rows(mut call: Call) -> Reply {
     let (name, body): (String, _) = (call.path().await?, call.take_body());
-    let Options { keys, partition_by, compression, format, partial, day_first, decimal_comma } =
-        call.options()?;
+    let Options { keys, partition_by, compression, format, partial } = call.options()?;
+    let mut reading: read::Options = call.options_besides::<Options, _>()?;
+    let charset = call
+        .header(header::CONTENT_TYPE)
+        .split_once("charset=")
+        .map(|(_, name)| name.trim_matches('"').into());
+    reading.encoding = reading.encoding.or(charset);
     let unknown_type = || {
         let error =
             Code::UnsupportedMediaType.error(format!("rows can't be read from \"{}\"", call.content_type()));
-        error.with_hint(format!(
-            "set Content-Type to one of {}",
-            Format::ALL.map(Format::media_type).join(", ")
-        ))
+        error.with_hint(format!("set Content-Type to one of {}", Format::media_types(&Format::READ)))
     };
     let format = format.map_or_else(
         || Format::of_media_type(call.content_type()).ok_or_else(unknown_type),
-        |name| name.parse(),
+        |name| Format::to_read(&name),
     )?;
     let names = |list: String| Layout::names(&list);
     let compression = compression.map(|name| name.parse()).transpose()?;
@@ -62,17 +61,7 @@ pub(super) async fn rows(mut call: Call) -> Reply {
         must_exist: false,
         temporary: false,
     };
-    json(
-        write(
-            &call,
-            &name,
-            load,
-            body,
-            format,
-            read::Options { day_first, decimal_comma, ..Default::default() },
-        )
-        .await?,
-    )
+    json(write(&call, &name, load, body, format, reading).await?)
 }
 
 pub(super) async fn write(

@@ -156,7 +156,7 @@ impl ExtensionPlanner for BarrierPlanner {
 
 /// Does nothing, but the physical optimiser moves no expression through an operator that it does not know.
 #[derive(Debug)]
-struct BarrierExec(Arc<dyn ExecutionPlan>);
+pub(crate) struct BarrierExec(Arc<dyn ExecutionPlan>);
 
 impl DisplayAs for BarrierExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

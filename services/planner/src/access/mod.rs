@@ -14,7 +14,7 @@ use weir_core::names::{HOME_CONNECTION, HOME_SCHEMA, Name, TableName};
 use weir_core::{Code, Error, Result};
 use weir_mql::matches_pattern;
 
-pub(crate) use self::barrier::{Barrier, BarrierPlanner, PassSafeFilters};
+pub(crate) use self::barrier::{Barrier, BarrierExec, BarrierPlanner, PassSafeFilters};
 pub(crate) use self::policy::PolicedTable;
 use self::policy::Restriction;
 use crate::session::Session;

@@ -15,7 +15,7 @@ use weir_core::{Arguments, Error, Result, Rows, types};
 
 use self::inputs::Resolved;
 use self::runtime::Context;
-pub(crate) use self::runtime::{FramesPlanner, Running};
+pub(crate) use self::runtime::{FramesPlanner, Function as SentFunction, Running};
 use crate::session::Session;
 use crate::statement::{Planned, Statement};
 

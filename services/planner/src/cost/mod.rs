@@ -1,6 +1,7 @@
 //! The choices that rest on estimates. None of them changes an answer.
 
 mod estimate;
+mod large;
 mod order;
 mod partial;
 mod selectivity;

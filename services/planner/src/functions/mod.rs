@@ -15,13 +15,13 @@ use futures::future::BoxFuture;
 use weir_catalog::RoutineKind;
 use weir_core::footprint::Dependency;
 use weir_core::names::TableName;
-use weir_core::{Code, Error, Result, types};
+use weir_core::{Code, Error, Result, stable_hash, types};
 use weir_engine::Scope;
 
 pub(crate) use self::aggregate::Aggregate;
 use self::formula::Formula;
 pub(crate) use self::formula::as_expressions;
-pub(crate) use self::scalar::{Body, Scalar};
+pub(crate) use self::scalar::{Body, Origin, Scalar};
 use self::wasm::Module;
 use crate::session::Session;
 use crate::syntax::{self, Extension, Function, IfTaken};
@@ -128,6 +128,9 @@ impl Session {
             let found = self.services.catalog.routine(RoutineKind::Function, &name, None).await?;
             self.reads
                 .note_state(Dependency::Function(name.clone()), &crate::reads::routine_state(found.as_ref()));
+            self.function_texts
+                .lock()
+                .extend(found.iter().map(|(_, text)| (name.clone(), stable_hash(text))));
             let Some(Extension::CreateFunction(function, _)) =
                 found.map(|(_, text)| Extension::parse(&text)).transpose()?.flatten()
             else {
@@ -179,7 +182,7 @@ impl Session {
                 )?),
                 _ => return Err(Code::InvalidQuery.error("in this language, the body is a text after AS")),
             };
-            Ok(Scalar::new(&name, parameters, body))
+            Ok(Scalar::new(&name, Origin::Function, parameters, body))
         };
         let Some(mut steps) = function.steps else {
             return plan(function.body.unwrap_or(syntax::Body::Text(String::new())), parameters, returns)

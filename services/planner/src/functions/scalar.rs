@@ -10,6 +10,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
+use serde::{Deserialize, Serialize};
 use weir_core::ml::{Predictor, as_input};
 use weir_core::{Result, types};
 use weir_engine::cast_losslessly;
@@ -24,16 +25,24 @@ pub(crate) enum Body {
     Model(Arc<dyn Predictor>, Fields),
 }
 
+/// Where another process finds it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Function,
+    Model { name: String, version: i64, with_probabilities: bool },
+}
+
 #[derive(Clone)]
 pub(crate) struct Scalar {
     pub(crate) name: String,
+    pub(crate) origin: Origin,
     pub(crate) parameters: SchemaRef,
     pub(crate) body: Arc<Body>,
     signature: Signature,
 }
 
 impl Scalar {
-    pub(crate) fn new(name: &str, parameters: SchemaRef, body: Body) -> Self {
+    pub(crate) fn new(name: &str, origin: Origin, parameters: SchemaRef, body: Body) -> Self {
         // What takes long counts as volatile, so that the optimiser does not repeat it.
         let is_plain = matches!(&body, Body::Formula(formula) if !formula.is_volatile);
         let volatility = if is_plain { Volatility::Immutable } else { Volatility::Volatile };
@@ -42,7 +51,7 @@ impl Scalar {
         } else {
             Signature::user_defined(volatility)
         };
-        Self { name: name.into(), parameters, body: body.into(), signature }
+        Self { name: name.into(), origin, parameters, body: body.into(), signature }
     }
 
     pub(crate) fn returns(&self) -> DataType {

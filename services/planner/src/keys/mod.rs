@@ -21,6 +21,7 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion_distributed::DistributedExec;
 
 pub(crate) use self::set::KeySet;
 use self::set::Keys;
@@ -64,7 +65,7 @@ fn column_of(expr: &Arc<dyn PhysicalExpr>, input: &Plan) -> Option<usize> {
     }
 }
 
-fn with_children(plan: Plan, children: Vec<Plan>) -> Result<Plan> {
+pub(crate) fn with_children(plan: Plan, children: Vec<Plan>) -> Result<Plan> {
     let mut children = children.into_iter();
     let replace = |old: Plan| {
         let new = children.next().filter(|new| !Arc::ptr_eq(new, &old));
@@ -82,8 +83,8 @@ fn moves_rows_only(plan: &Plan) -> bool {
 }
 
 fn descend(plan: Plan, mut offers: Vec<Offer>) -> Result<Plan> {
-    // Its joins run again and again, with other keys.
-    if plan.is::<RecursiveQueryExec>() {
+    // The joins of the one run again and again, with other keys, and those of the other in other processes.
+    if plan.is::<RecursiveQueryExec>() || plan.is::<DistributedExec>() {
         return Ok(plan);
     }
     if plan.fetch().is_some() {

@@ -18,7 +18,7 @@ use weir_core::{Code, Result, runtime, types};
 
 pub(crate) use self::predict::Request;
 use crate::access::forbidden;
-use crate::functions::{Body, Scalar};
+use crate::functions::{Body, Origin, Scalar};
 use crate::session::Session;
 
 /// Part of the catalog's format.
@@ -88,7 +88,13 @@ impl Model {
             .cloned()
             .collect();
         let body = Body::Model(session.services.ml.open(&self.card.file).await?, outputs);
-        Ok(Scalar::new(&format!("model {} v{}", self.name, self.version), self.card.inputs.clone(), body))
+        let origin = Origin::Model { name: self.name.clone(), version: self.version, with_probabilities };
+        Ok(Scalar::new(
+            &format!("model {} v{}", self.name, self.version),
+            origin,
+            self.card.inputs.clone(),
+            body,
+        ))
     }
 }
 

@@ -80,8 +80,13 @@ fn call(writer: &Writer, expr: &Expr) -> Result<String, Reason> {
         },
         _ => return Err(refusal()),
     };
+    let distinct = if *distinct { "DISTINCT " } else { "" };
+    if writer.dialect.is_basic() {
+        let is_plain = filter.is_none() && (operand == "*" || writer.column(argument).is_some());
+        return if is_plain { writer.basic_call(name, distinct, &operand, argument) } else { Err(refusal()) };
+    }
     if let Some(filter) = filter {
         operand = format!("CASE WHEN {} THEN {operand} END", writer.value(filter)?);
     }
-    Ok(format!("{name}({}{operand})", if *distinct { "DISTINCT " } else { "" }))
+    Ok(format!("{name}({distinct}{operand})"))
 }

@@ -6,6 +6,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use weir_core::connectors::Lookup;
 
 use super::Reason;
+use super::basic::MAX_LIST;
 use super::expression::{Writer, within_limits};
 use super::literal::{literal, plain_text};
 use super::select::Stored;
@@ -46,6 +47,7 @@ impl Writer<'_> {
         match (self.index_test(expr), self.value(expr)) {
             (Some(IndexTest { sql, exact: true }), _) | (None, Ok(sql)) => Exact(sql),
             (Some(index), Ok(sql)) => Exact(format!("({} AND {sql})", index.sql)),
+            (Some(index), Err(reason)) if self.dialect.is_basic() => Superset(index.sql, reason),
             (_, Err(reason)) => Local(reason),
         }
     }
@@ -56,9 +58,10 @@ impl Writer<'_> {
 
     pub(super) fn index_test(&self, expr: &Expr) -> Option<IndexTest> {
         match expr {
+            Expr::InList(list) if self.dialect.is_basic() && list.list.len() > MAX_LIST => None,
             Expr::InList(list) if !list.negated => against_values(self, &list.expr, Operator::Eq, &list.list),
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
-                if right.as_literal().is_none() =>
+                if right.as_literal().is_none() && !self.dialect.is_basic() =>
             {
                 let (left, right) = (self.stored(left)?, self.stored(right)?);
                 let usable =

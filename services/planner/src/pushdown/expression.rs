@@ -51,6 +51,7 @@ impl Writer<'_> {
         let data_type = self.type_of(expr)?;
         match self.column(expr) {
             Some(term) if term.data_type == data_type => Ok(term.clone()),
+            None if self.dialect.is_basic() => Err(format!("nothing is computed in {}", self.dialect.name())),
             _ => self.computed(expr, self.value(expr)?),
         }
     }
@@ -80,6 +81,9 @@ impl Writer<'_> {
     }
 
     fn write(&self, expr: &Expr) -> Sql {
+        if self.dialect.is_basic() {
+            self.check_basic(expr)?;
+        }
         let postfix = |operand, test| Ok(format!("({} {test})", self.value(operand)?));
         match expr {
             Expr::Alias(alias) => self.value(&alias.expr),
@@ -178,7 +182,7 @@ impl Writer<'_> {
                 let same = match self.dialect {
                     MySql => "<=>",
                     Sqlite => "IS",
-                    Postgres | Weir => "IS NOT DISTINCT FROM",
+                    _ => "IS NOT DISTINCT FROM",
                 };
                 let sql = infix(self.compared(left), &same, self.compared(right))?;
                 Ok(if *op == IsDistinctFrom { format!("(NOT {sql})") } else { sql })
@@ -275,7 +279,7 @@ impl Writer<'_> {
                     Postgres => format!("({left}::int8 {operator} {right})"),
                     // SQLite would go on in floating point.
                     Sqlite => format!("(weir_integer({left} {operator} {right}, 'a result'))"),
-                    MySql | Weir => format!("({left} {operator} {right})"),
+                    _ => format!("({left} {operator} {right})"),
                 })
             }
             (Some(_), ..) => Err("a quotient is rounded differently in each source".into()),
@@ -296,7 +300,7 @@ impl Writer<'_> {
             (_, "isnan", [number]) => Ok(match self.dialect {
                 Postgres => format!("({} = 'NaN')", self.value(number)?),
                 Weir => format!("isnan({})", self.value(number)?),
-                MySql | Sqlite => format!("({0} <> {0})", self.value(number)?),
+                _ => format!("({0} <> {0})", self.value(number)?),
             }),
             (_, "character_length", [text]) => Ok(match self.dialect {
                 MySql => format!("CHAR_LENGTH(CONVERT({} USING utf8mb4))", self.value(text)?),

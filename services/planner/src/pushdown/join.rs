@@ -119,8 +119,8 @@ fn finds_quickly(writer: &Writer, outer: &Expr, inner: &Expr, kind: JoinType) ->
         bare(outer) && bare(inner) || writer.index_test(&outer.clone().eq(inner.clone())).is_some();
     let indexed = |key| writer.stored(key).is_some_and(|stored| stored.indexed);
     match writer.dialect {
-        Dialect::Postgres | Dialect::Weir => true,
         Dialect::Sqlite => comparable && (indexed(inner) || matches!(kind, JoinType::Inner | JoinType::Left)),
         Dialect::MySql => comparable && (indexed(inner) || kind == JoinType::Inner && indexed(outer)),
+        _ => true,
     }
 }

@@ -91,6 +91,7 @@ impl Select {
         let (batch, max_share) = match self.dialect {
             _ if as_array => (100_000, 0.4),
             Dialect::Weir => (1_000, 0.4),
+            dialect if dialect.is_basic() => (super::basic::MAX_LIST, 0.4),
             _ if keys.len() <= FEW_KEYS => (FEW_KEYS, 0.5),
             _ => (20_000, 0.15),
         };

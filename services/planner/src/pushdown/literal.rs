@@ -28,12 +28,13 @@ fn is_exact(dialect: Dialect, value: &ScalarValue, data_type: &DataType) -> bool
         (_, Postgres) if postgres_type(data_type).is_none() => false,
         // The first and the last year stay local: Postgres's infinities read as dates in them.
         (DataType::Date32 | DataType::Timestamp(TimeUnit::Microsecond, _), _) => {
-            value.is_null()
-                || text()
-                    .get(..5)
-                    .is_some_and(|year| ("0002-".."9998-").contains(&year) && year.ends_with('-'))
+            // Oracle's calendar is the Julian one before that.
+            let first = if dialect == Dialect::Oracle { "1583-" } else { "0002-" };
+            value.is_null() && !dialect.is_basic()
+                || text().get(..5).is_some_and(|year| (first.."9998-").contains(&year) && year.ends_with('-'))
         }
         (_, Postgres) => true,
+        _ if dialect.is_basic() => super::basic::is_exact(dialect, value),
         // SQLite's parser can miss the last bit of a long number.
         (DataType::Float64, _) => dialect == MySql || text().len() <= 15,
         (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale), _) => {
@@ -49,7 +50,8 @@ fn is_exact(dialect: Dialect, value: &ScalarValue, data_type: &DataType) -> bool
 
 /// Text in the connection's own collation.
 pub(super) fn plain_text(dialect: Dialect, text: &str) -> Option<String> {
-    dialect.literal(&text.into()).ok()
+    let value = text.into();
+    dialect.literal(&value).ok().filter(|_| !dialect.is_basic() || super::basic::is_exact(dialect, &value))
 }
 
 /// A LIKE pattern as a literal, which for SQLite is one of GLOB, since its LIKE ignores letter case.

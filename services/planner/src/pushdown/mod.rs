@@ -2,6 +2,7 @@
 //! exactly the answer that Weir would. What stops the fold is kept as the reason that EXPLAIN shows.
 
 mod aggregate;
+mod basic;
 mod condition;
 mod expression;
 mod join;
@@ -33,13 +34,18 @@ type Reason = String;
 
 const REPEATED: &str = "the query needs these groups again, and they are read once";
 
-pub(crate) fn push_down(plan: LogicalPlan, estimator: &Estimator) -> Result<LogicalPlan> {
+/// With `spread_rows`, a table of files that has so many rows gets only its filters and projections.
+pub(crate) fn push_down(
+    plan: LogicalPlan,
+    estimator: &Estimator,
+    spread_rows: Option<u64>,
+) -> Result<LogicalPlan> {
     let mut aggregates = Vec::new();
     plan.apply_with_subqueries(|node| {
         aggregates.extend(matches!(node, LogicalPlan::Aggregate(_)).then(|| node.clone()));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Folder { aliases: Aliases::default(), estimator, aggregates }.fold(plan)?.into_plan(None)
+    Folder { aliases: Aliases::default(), estimator, aggregates, spread_rows }.fold(plan)?.into_plan(None)
 }
 
 enum Folded {
@@ -100,6 +106,7 @@ struct Folder<'a> {
     aliases: Aliases,
     estimator: &'a Estimator,
     aggregates: Vec<LogicalPlan>,
+    spread_rows: Option<u64>,
 }
 
 impl Folder<'_> {
@@ -131,8 +138,19 @@ impl Folder<'_> {
             let select = Select::table(table, &mut self.aliases).keep(scan.projection.as_deref());
             return Ok(remote(select, None));
         }
+        let basic = remotes.iter().flatten().find(|input| input.select.dialect.is_basic());
         let outcome = match (&node, remotes.as_deref()) {
+            _ if let Some(Err(reason)) = basic.map(|input| basic::check_operator(&node, &input.select)) => {
+                Err(reason)
+            }
             (LogicalPlan::Filter(filter), Some([input])) => return self.filter(filter, input),
+            (
+                LogicalPlan::Join(_)
+                | LogicalPlan::Aggregate(_)
+                | LogicalPlan::Sort(_)
+                | LogicalPlan::Extension(_),
+                Some(inputs),
+            ) if inputs.iter().any(|input| self.is_spread(input)) => Err("the workers share it".into()),
             (_, Some([input])) if Barrier::of(&node).is_some() => Ok(input.select.clone().policed()),
             (LogicalPlan::Join(join), Some([left, right])) => {
                 join::fold(join, left, right, rows, &mut self.aliases)
@@ -179,6 +197,11 @@ impl Folder<'_> {
                 with_inputs(node, inputs).map(Folded::Local)
             }
         }
+    }
+
+    fn is_spread(&self, input: &Remote) -> bool {
+        let sizes = input.select.divisible(input.estimate.rows).zip(self.spread_rows);
+        input.select.dialect == Dialect::Weir && sizes.is_some_and(|((_, rows), least)| rows >= least)
     }
 
     fn operator(&mut self, node: &LogicalPlan, input: &Remote) -> Result<Select, Reason> {

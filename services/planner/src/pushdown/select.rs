@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, SortExpr};
 use weir_core::connectors::{COLUMN, Dialect, Fragment, Lookup, Ranges};
+use weir_core::names::TableName;
 use weir_core::types;
 
 use super::Reason;
@@ -70,7 +71,13 @@ pub(crate) struct Select {
 
 #[derive(Debug, Clone)]
 pub(super) enum From {
-    Table { name: String, alias: String },
+    /// `sql` has the alias too.
+    Table {
+        name: String,
+        sql: String,
+        table: TableName,
+        rows: Option<u64>,
+    },
     Nested(String),
     Join(String),
 }
@@ -85,8 +92,7 @@ impl From {
 impl std::fmt::Display for From {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Table { name, alias } => write!(f, "{name} AS {alias}"),
-            Self::Nested(sql) | Self::Join(sql) => f.write_str(sql),
+            Self::Table { sql, .. } | Self::Nested(sql) | Self::Join(sql) => f.write_str(sql),
         }
     }
 }
@@ -120,8 +126,10 @@ impl Select {
             dialect: table.dialect,
             terms: terms.collect(),
             from: From::Table {
-                name: format!("{}.{}", quote(&table.name.schema), quote(&table.name.name)),
-                alias,
+                name: table.quoted_name(),
+                sql: format!("{}{}{alias}", table.quoted_name(), table.dialect.before_alias()),
+                table: table.name.clone(),
+                rows: table.estimated_rows,
             },
             conditions: Vec::new(),
             group_by: None,
@@ -154,6 +162,18 @@ impl Select {
     pub(super) fn looking_up(mut self, keys: String) -> Self {
         self.conditions.push(keys);
         Self { from: self.from.whole(), ..self }
+    }
+
+    /// If it only filters and projects one table: that table, and how many rows the workers would share of it.
+    /// A database filters before they get any.
+    pub(crate) fn divisible(&self, estimated_rows: f64) -> Option<(&TableName, u64)> {
+        let From::Table { table, rows, .. } = &self.from else { return None };
+        match self.dialect {
+            _ if self.group_by.is_some() || self.limit.is_some() => None,
+            Dialect::Weir => Some((table, (*rows)?)),
+            Dialect::Postgres => Some((table, estimated_rows as u64)),
+            _ => None,
+        }
     }
 
     pub(super) fn has_limit(&self) -> bool {
@@ -242,18 +262,28 @@ impl Select {
 
     fn sql(&self, mut list: Vec<String>) -> String {
         if list.is_empty() {
-            list.push(if self.group_by.is_some() { "count(*) > 0 AS c0" } else { "TRUE AS c0" }.into());
+            list.push(
+                match (self.group_by.is_some(), self.dialect.is_basic()) {
+                    (true, false) => "count(*) > 0 AS c0",
+                    (false, false) => "TRUE AS c0",
+                    (true, true) => "max(1) AS c0",
+                    (false, true) => "1 AS c0",
+                }
+                .into(),
+            );
         }
         let clause = |keyword, items: &[String], separator| {
             if items.is_empty() { String::new() } else { format!(" {keyword} {}", items.join(separator)) }
         };
-        let limit = match self.limit {
-            None => String::new(),
-            Some((rows, 0)) => format!(" LIMIT {rows}"),
-            Some((rows, skip)) => format!(" LIMIT {rows} OFFSET {skip}"),
+        let [top, limit] = match (self.limit, self.dialect) {
+            (None, _) => Default::default(),
+            (Some((rows, _)), Dialect::SqlServer) => [format!("TOP ({rows}) "), String::new()],
+            (Some((rows, _)), Dialect::Oracle) => [String::new(), format!(" FETCH FIRST {rows} ROWS ONLY")],
+            (Some((rows, 0)), _) => [String::new(), format!(" LIMIT {rows}")],
+            (Some((rows, skip)), _) => [String::new(), format!(" LIMIT {rows} OFFSET {skip}")],
         };
         format!(
-            "SELECT {} FROM {}{}{}{}{limit}",
+            "SELECT {top}{} FROM {}{}{}{}{limit}",
             list.join(", "),
             self.from,
             clause("WHERE", &self.conditions, " AND "),
@@ -264,14 +294,14 @@ impl Select {
 
     pub(crate) fn fragment(&self, estimated_rows: f64) -> Fragment {
         let list = self.terms.iter().enumerate().map(|(index, term)| match self.dialect {
-            Dialect::Weir => format!("{} AS c{index}", term.read),
+            Dialect::Weir | Dialect::FlightSql | Dialect::BigQuery => format!("{} AS c{index}", term.read),
             _ => term.read.clone(),
         });
         let sql = self.sql(list.collect());
         let mut columns: Vec<_> =
             self.terms.iter().map(|term| (term.label.as_str(), types::plain(&term.data_type))).collect();
         if columns.is_empty() {
-            columns.push(("", DataType::Boolean));
+            columns.push(("", if self.dialect.is_basic() { DataType::Int64 } else { DataType::Boolean }));
         }
         let ranges = match &self.from {
             From::Table { name, .. } if self.group_by.is_none() && self.limit.is_none() => Some(Ranges {
@@ -290,6 +320,7 @@ impl Select {
             schema: types::schema_of(columns),
             ranges,
             native: false,
+            share: None,
         }
     }
 }

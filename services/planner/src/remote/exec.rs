@@ -16,6 +16,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use datafusion_distributed::DistributedLeafExec;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use weir_core::connectors::{Dialect, Fragment};
@@ -23,6 +24,7 @@ use weir_core::names::HOME_CONNECTION;
 use weir_core::planner::{FragmentReport, FragmentRun, LocalWork};
 use weir_core::{Error, Rows, runtime};
 
+use super::Division;
 use super::repeats::{MAX_SHARED_BYTES, Shared};
 use crate::cost::Estimate;
 use crate::keys::Offer;
@@ -38,7 +40,8 @@ type Blame = Arc<dyn Fn(Error) -> Error + Send + Sync>;
 #[derive(Clone)]
 pub(crate) struct FragmentExec {
     session: Arc<Session>,
-    fragment: Fragment,
+    pub(crate) fragment: Fragment,
+    pub(crate) division: Option<Division>,
     /// What the planner made the fragment from, unless a user wrote it.
     pub(super) written: Option<(Select, Estimate)>,
     pub(crate) report: FragmentReport,
@@ -53,6 +56,7 @@ pub(crate) struct FragmentExec {
 }
 
 pub(crate) fn fragments(plan: &Arc<dyn ExecutionPlan>) -> Vec<&FragmentExec> {
+    let plan = plan.downcast_ref().map_or(plan, DistributedLeafExec::original);
     match plan.downcast_ref() {
         Some(fragment) => vec![fragment],
         None => plan.children().into_iter().flat_map(fragments).collect(),
@@ -74,7 +78,12 @@ pub(crate) fn with_columns(
 }
 
 impl FragmentExec {
-    fn new(session: Arc<Session>, fragment: Fragment, dialect: Dialect, schema: SchemaRef) -> Self {
+    pub(crate) fn new(
+        session: Arc<Session>,
+        fragment: Fragment,
+        dialect: Dialect,
+        schema: SchemaRef,
+    ) -> Self {
         let report = FragmentReport {
             connection: fragment.connection.clone(),
             runs_on: dialect.name().into(),
@@ -93,6 +102,7 @@ impl FragmentExec {
         Self {
             session,
             fragment,
+            division: None,
             written: None,
             report,
             properties: Arc::new(properties),
@@ -122,6 +132,16 @@ impl FragmentExec {
     pub(crate) fn native(session: Arc<Session>, fragment: Fragment, dialect: Dialect, blame: Blame) -> Self {
         let schema = fragment.schema.clone();
         Self { blame, ..Self::new(session, fragment, dialect, schema) }
+    }
+
+    pub(crate) fn divided(mut self, division: Option<Division>) -> Self {
+        if division.is_some() {
+            let partitions = Partitioning::UnknownPartitioning(Division::PARTITIONS);
+            self.properties = Arc::new(self.properties.as_ref().clone().with_partitioning(partitions));
+            // No share has the rows that an estimate, a join's keys or a copy of the fragment is about.
+            self.written = None;
+        }
+        Self { division, ..self }
     }
 
     pub(crate) fn accept(&self, offers: Vec<Offer>) {
@@ -253,7 +273,12 @@ impl ExecutionPlan for FragmentExec {
         Some(self.metrics.clone_inner())
     }
 
-    fn execute(&self, _partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        Ok(self.started.lock().take().unwrap_or_else(|| self.clone().rows()).into())
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let rows = || {
+            let mut own = self.clone();
+            own.fragment.share = self.division.as_ref().map(|division| division.share(partition));
+            own.rows()
+        };
+        Ok(self.started.lock().take().unwrap_or_else(rows).into())
     }
 }

@@ -1,5 +1,6 @@
 //! The plan nodes that read a source: its table, and a fragment of SQL over its tables.
 
+mod division;
 mod exec;
 mod repeats;
 
@@ -15,12 +16,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use weir_core::connectors::{Column, Table};
 use weir_core::planner::LocalWork;
 
+pub(crate) use self::division::Division;
 pub(crate) use self::exec::{FragmentExec, fragments, with_columns};
 pub(crate) use self::repeats::{MAX_SHARED_ROWS, share_repeats};
 use crate::access::PolicedTable;
 use crate::cost::Estimate;
 use crate::pushdown::{Aliases, Select};
 use crate::session::Session;
+use crate::spread::Spread;
 
 /// A source's table, before pushdown.
 #[derive(Debug)]
@@ -102,7 +105,7 @@ impl TableProvider for FragmentTable {
 
     async fn scan(
         &self,
-        _: &dyn DataFusionSession,
+        state: &dyn DataFusionSession,
         projection: Option<&Vec<usize>>,
         _filters: &[Expr],
         _limit: Option<usize>,
@@ -112,10 +115,12 @@ impl TableProvider for FragmentTable {
         let kept = projection.map(Vec::as_slice);
         let (select, estimate) = (self.select.clone().keep(kept), self.estimate.clone().keep(kept));
         let statistics = statistics(&estimate, &schema);
-        with_columns(
-            Arc::new(FragmentExec::planned(select, estimate, self.local.clone(), statistics, schema)),
-            here,
-        )
+        let division = match state.config().get_extension::<Spread>() {
+            Some(spread) => Division::of(&select, estimate.rows, spread.rows).await?,
+            None => None,
+        };
+        let fragment = FragmentExec::planned(select, estimate, self.local.clone(), statistics, schema);
+        with_columns(Arc::new(fragment.divided(division)), here)
     }
 }
 

@@ -44,6 +44,7 @@ fn with_aliases_renumbered(dialect: Dialect, sql: &str) -> Option<Vec<Token>> {
         Dialect::MySql => Tokenizer::new(&MySqlDialect {}, sql).tokenize(),
         Dialect::Postgres => Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize(),
         Dialect::Sqlite | Dialect::Weir => Tokenizer::new(&GenericDialect {}, sql).tokenize(),
+        _ => return None,
     }
     .ok()?;
     let mut numbers = HashMap::new();

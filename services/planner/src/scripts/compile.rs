@@ -24,7 +24,7 @@ use weir_mql::{Fragment, Item, Kind, Position, Token, line_and_column};
 use super::Source;
 use super::destination::{Destination, concatenated};
 use super::files::matching;
-use super::native::{NativeTable, list_sql, rows_sql};
+use super::native::{NativeTable, list_sql};
 use crate::access::ANY_NAME;
 use crate::session::Session;
 use crate::sql::{Given, Parameters};
@@ -146,6 +146,7 @@ impl Compiler<'_> {
             session: self.session.clone(),
             dialect,
             fragment: connectors::Fragment {
+                share: None,
                 connection: connection.into(),
                 sql,
                 schema,
@@ -413,14 +414,14 @@ fn inline_rows(
                 next.is_some_and(|token| token.kind != Kind::Symbol && !token.is_any(AFTER_TABLE));
             Ok(format!(
                 "({}){}",
-                rows_sql(dialect, rows)?,
-                if has_alias { " ".into() } else { format!(" AS rows_{index} ") }
+                dialect.rows(rows)?,
+                if has_alias { " ".into() } else { format!("{}rows_{index} ", dialect.before_alias()) }
             ))
         }
         Position::Query { bracketed: true } => {
-            Ok(format!("SELECT * FROM ({}) AS rows_{index}", rows_sql(dialect, rows)?))
+            Ok(format!("SELECT * FROM ({}){}rows_{index}", dialect.rows(rows)?, dialect.before_alias()))
         }
-        Position::Query { bracketed: false } => Ok(format!("({})", rows_sql(dialect, rows)?)),
+        Position::Query { bracketed: false } => Ok(format!("({})", dialect.rows(rows)?)),
         Position::List { bracketed } => in_list(dialect, only_column()?.as_ref(), bracketed, sql),
         Position::Value => {
             match (only_column()?, rows.num_rows()) {

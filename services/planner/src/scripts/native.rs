@@ -2,50 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::Array;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session as DataFusionSession, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use weir_core::Result;
-use weir_core::connectors::Dialect::{self, MySql, Postgres};
+use weir_core::connectors::Dialect::{self, Postgres, Redshift};
 use weir_core::connectors::Fragment;
+use weir_core::literal::postgres_type;
+use weir_core::{Result, types};
 
 use super::Source;
 use crate::remote::FragmentExec;
 use crate::session::Session;
-
-/// A SELECT of these rows.
-pub(super) fn rows_sql(dialect: Dialect, rows: &RecordBatch) -> Result<String> {
-    let names: Vec<_> =
-        rows.schema_ref().fields().iter().map(|field| dialect.quote_name(field.name())).collect();
-    if dialect == Postgres && !rows.columns().iter().any(|column| column.data_type().is_nested()) {
-        let arrays =
-            rows.columns().iter().map(|column| dialect.array(column.as_ref())).collect::<Result<Vec<_>>>()?;
-        return Ok(format!("SELECT * FROM unnest({}) AS rows ({})", arrays.join(", "), names.join(", ")));
-    }
-    let columns =
-        rows.columns().iter().map(|column| dialect.literals(column.as_ref())).collect::<Result<Vec<_>>>()?;
-    let first = names
-        .iter()
-        .zip(&columns)
-        .map(|(name, values)| format!("{} AS {name}", values.first().map_or("NULL", String::as_str)));
-    let first = format!("SELECT {}", first.collect::<Vec<_>>().join(", "));
-    // MySQL needs the word ROW, which MariaDB refuses and skips in this comment.
-    let keyword = if dialect == MySql { "/*!80019 ROW*/" } else { "" };
-    let tuple = |row: usize| {
-        format!(
-            "{keyword}({})",
-            columns.iter().map(|values| values[row].as_str()).collect::<Vec<_>>().join(", ")
-        )
-    };
-    Ok(match rows.num_rows() {
-        0 => format!("{first} FROM (SELECT 1) AS one_row WHERE 0 = 1"),
-        1 => first,
-        count => format!("{first} UNION ALL VALUES {}", (1..count).map(tuple).collect::<Vec<_>>().join(", ")),
-    })
-}
 
 /// `IN (...)` or `NOT IN (...)` with these values, given the text up to the bracket. Returns what goes in the brackets.
 pub(super) fn list_sql(dialect: Dialect, values: &dyn Array, before: &mut String) -> Result<String> {
@@ -53,7 +23,13 @@ pub(super) fn list_sql(dialect: Dialect, values: &dyn Array, before: &mut String
         return Ok(dialect.literals(values)?.join(", "));
     }
     if dialect != Postgres {
-        return Ok("SELECT NULL FROM (SELECT 1) AS one_row WHERE 0".into());
+        // Redshift takes a bare NULL for a text, and BigQuery for an integer.
+        let null = match (dialect, types::plain(values.data_type())) {
+            (Redshift, own) if let Some(name) = postgres_type(&own) => format!("CAST(NULL AS {name})"),
+            (Dialect::BigQuery, DataType::Utf8) => "CAST(NULL AS STRING)".into(),
+            _ => "NULL".into(),
+        };
+        return Ok(format!("SELECT {null} FROM {} WHERE 0 = 1", dialect.one_row()));
     }
     // Postgres would take that NULL for a text. An array literal gets its type from the other side.
     let start = before.trim_end_matches(|letter: char| letter == '(' || letter.is_whitespace());

@@ -4,10 +4,12 @@ use utoipa::openapi::path::{HttpMethod, Operation, Parameter, ParameterBuilder, 
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::{Content, Paths, Ref, RefOr, Required, ResponseBuilder, Schema};
 use utoipa::{IntoParams, PartialSchema, ToSchema};
+use weir_core::planner::QueryReport;
 use weir_formats::Format;
 
 use super::schemas::*;
 use crate::request::QueryRequest;
+use crate::rest::queries::Queries;
 use crate::rest::scripts::PipelineRequest;
 use crate::rest::tables::{Attach, Compact, Register};
 use crate::rest::{catalog, jobs, models, reply, upload};
@@ -100,7 +102,7 @@ impl Route {
     }
 
     pub(super) fn rows(self) -> Self {
-        let response = in_every_format(content::<Rows>())
+        let response = in_formats(&Format::WRITTEN, content::<Rows>())
             .fold(ResponseBuilder::new(), |response, (kind, content)| response.content(kind, content));
         let unchanged = ResponseBuilder::new().description("The answer still has the ETag of If-None-Match");
         self.options::<reply::Options>()
@@ -113,8 +115,8 @@ impl Route {
     }
 }
 
-fn in_every_format(json: Content) -> impl Iterator<Item = (&'static str, Content)> {
-    Format::ALL.into_iter().map(move |format| {
+fn in_formats(formats: &'static [Format], json: Content) -> impl Iterator<Item = (&'static str, Content)> {
+    formats.iter().copied().map(move |format| {
         (format.media_type(), if format == Format::Json { json.clone() } else { unspecified() })
     })
 }
@@ -139,6 +141,8 @@ pub(super) fn all() -> Vec<Route> {
         get("/v1/jobs/{id}", "Watch a job").gives::<Job>(),
         delete("/v1/jobs/{id}", "Stop a job, or remove one that has ended").gives::<Job>(),
         get("/v1/jobs/{id}/results", "Read a job's rows").options::<jobs::Page>().rows(),
+        get("/v1/queries", "List the running and recent queries").gives::<Queries>(),
+        delete("/v1/queries/{id}", "Cancel a running query").gives::<QueryReport>(),
         get("/v1/tables", "List the stored tables").gives::<Tables>(),
         get("/v1/registrable", "List the folders that could be registered").gives::<Document>(),
         get("/v1/tables/{name}", "Describe a stored table").gives::<Table>(),
@@ -146,7 +150,8 @@ pub(super) fn all() -> Vec<Route> {
         get("/v1/tables/{name}/columns", "List a stored table's columns").gives::<Columns>(),
         post("/v1/tables/{name}/rows", "Append or upsert rows")
             .options::<upload::Options>()
-            .takes_any(in_every_format(content::<Records>()))
+            .options::<weir_formats::read::Options>()
+            .takes_any(in_formats(&Format::READ, content::<Records>()))
             .gives::<Written>(),
         post("/v1/tables/{name}/select", "Select from a table").takes::<Select>().rows(),
         post("/v1/tables/{name}/pivot", "Pivot a table").takes::<Pivot>().rows(),
@@ -172,6 +177,11 @@ pub(super) fn all() -> Vec<Route> {
         post("/v1/refresh", "Rebuild a script's output").takes::<Refresh>().rows(),
         post("/v1/pipelines", "Run a template for each row").takes::<PipelineRequest>().gives::<Runs>(),
         get("/openapi.json", "Describe this API").gives::<Document>(),
+        get("/metrics", "Give the metrics, for Prometheus").answers(
+            "200",
+            "application/openmetrics-text",
+            unspecified(),
+        ),
         probe("/healthz", "Whether the process is alive"),
         probe("/readyz", "Whether the process takes requests"),
     ]

@@ -79,6 +79,11 @@ impl Context {
         known.unwrap_or_else(|| Exception::Value.error("a row has an error that was not recorded"))
     }
 
+    /// For each fault so far.
+    pub(crate) fn errors(&self) -> impl Iterator<Item = Error> {
+        self.faults.lock().all.clone().into_iter().map(|fault| self.convert(fault))
+    }
+
     pub(crate) fn span(&self, offset: usize) -> Option<Span> {
         let (line, column) = line_and_column(&self.text, offset);
         Span::new(line, column)

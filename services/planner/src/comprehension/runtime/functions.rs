@@ -10,17 +10,22 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use serde::{Deserialize, Serialize};
 use weir_comprehension::value::{floor_divide, floor_modulo};
+use weir_core::{Code, Error};
 
 use super::Context;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Function {
     /// `//` and `%` on integers. A divisor of zero gives NULL.
     FloorDivide,
     FloorModulo,
     /// Fails with the first fault among its argument, and else is true.
+    #[serde(skip)]
     Raise(Arc<Context>),
+    /// The same on a worker, which has the JSON of the error for each fault.
+    RaiseOneOf(Vec<String>),
     /// Its argument.
     Hold,
     /// The value or the fault of an outcome.
@@ -34,17 +39,33 @@ pub(crate) enum Function {
 
 impl Function {
     pub(crate) fn call(self, arguments: Vec<Expr>) -> Expr {
+        ScalarUDF::from(self).call(arguments)
+    }
+
+    /// `function` as a worker can run it. Nothing below it there is the evaluator, so all of its faults are known.
+    pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
+        match &function.inner().downcast_ref::<Declared>()?.function {
+            Self::Position => None,
+            Self::Raise(context) => Some(Self::RaiseOneOf(
+                context.errors().map(|error| serde_json::json!(error).to_string()).collect(),
+            )),
+            other => Some(other.clone()),
+        }
+    }
+}
+
+impl From<Function> for ScalarUDF {
+    fn from(function: Function) -> Self {
+        use Function::*;
         // What is volatile stays where it is. A filter that the optimiser moved would evaluate twice, or raise too early.
-        let signature = match self {
-            Self::Hold | Self::Value | Self::Fault => Signature::any(1, Volatility::Volatile),
-            Self::FloorDivide | Self::FloorModulo => {
-                Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable)
-            }
-            Self::Raise(_) => Signature::exact(vec![DataType::Int32], Volatility::Volatile),
-            Self::Position => Signature::nullary(Volatility::Volatile),
-            Self::OrEmpty => Signature::any(1, Volatility::Immutable),
+        let signature = match function {
+            Hold | Value | Fault => Signature::any(1, Volatility::Volatile),
+            FloorDivide | FloorModulo => Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable),
+            Raise(_) | RaiseOneOf(_) => Signature::exact(vec![DataType::Int32], Volatility::Volatile),
+            Position => Signature::nullary(Volatility::Volatile),
+            OrEmpty => Signature::any(1, Volatility::Immutable),
         };
-        ScalarUDF::new_from_impl(Declared { function: self, signature }).call(arguments)
+        Declared { function, signature }.into()
     }
 }
 
@@ -59,7 +80,7 @@ impl ScalarUDFImpl for Declared {
         match self.function {
             Function::FloorDivide => "floor_divide",
             Function::FloorModulo => "floor_modulo",
-            Function::Raise(_) => "raise",
+            Function::Raise(_) | Function::RaiseOneOf(_) => "raise",
             Function::Hold => "hold",
             Function::Value => "value",
             Function::Fault => "fault",
@@ -74,7 +95,7 @@ impl ScalarUDFImpl for Declared {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match (&self.function, arguments) {
-            (Function::Raise(_), _) => DataType::Boolean,
+            (Function::Raise(_) | Function::RaiseOneOf(_), _) => DataType::Boolean,
             (Function::Fault, _) => DataType::Int32,
             (Function::Value, [DataType::Struct(outcome)]) => outcome[0].data_type().clone(),
             (Function::OrEmpty | Function::Hold, [argument]) => argument.clone(),
@@ -89,12 +110,13 @@ impl ScalarUDFImpl for Declared {
             Function::FloorDivide => Arc::new(divided(args, floor_divide, |left, shift, _| left >> shift)?),
             Function::FloorModulo => Arc::new(divided(args, floor_modulo, |left, _, mask| left & mask)?),
             Function::Raise(context) => {
-                let faults = args[0].to_array(rows)?;
-                let faults = faults.as_primitive::<Int32Type>();
-                return match (faults.null_count() < rows).then(|| faults.iter().flatten().next()).flatten() {
-                    Some(fault) => Err(context.convert(context.fault(fault)).into()),
-                    None => Ok(ColumnarValue::Scalar(true.into())),
-                };
+                return raise(&args[0], rows, |fault| context.convert(context.fault(fault)));
+            }
+            Function::RaiseOneOf(errors) => {
+                let known = |fault| serde_json::from_str(errors.get(fault as usize)?).ok();
+                return raise(&args[0], rows, |fault| {
+                    known(fault).unwrap_or_else(|| Code::Internal.error("unknown fault"))
+                });
             }
             Function::Hold => return Ok(args[0].clone()),
             part @ (Function::Value | Function::Fault) => {
@@ -119,6 +141,15 @@ impl ScalarUDFImpl for Declared {
         };
         let is_scalar = !args.is_empty() && args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
         Ok(if is_scalar { ScalarValue::try_from_array(&array, 0)?.into() } else { array.into() })
+    }
+}
+
+fn raise(faults: &ColumnarValue, rows: usize, error: impl Fn(i32) -> Error) -> Result<ColumnarValue> {
+    let faults = faults.to_array(rows)?;
+    let faults = faults.as_primitive::<Int32Type>();
+    match (faults.null_count() < rows).then(|| faults.iter().flatten().next()).flatten() {
+        Some(fault) => Err(error(fault).into()),
+        None => Ok(ColumnarValue::Scalar(true.into())),
     }
 }
 

@@ -17,5 +17,5 @@ pub(super) use self::evaluate::{Argument, Evaluate};
 pub(super) use self::fold::Fold;
 pub(super) use self::frames::Frames;
 pub(crate) use self::frames::FramesPlanner;
-pub(super) use self::functions::Function;
+pub(crate) use self::functions::Function;
 pub(super) use self::sliding::{Call, Frame, Measure};
