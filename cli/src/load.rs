@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use futures::TryStreamExt;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::Method;
 use weir_core::names::Name;
 use weir_core::planner::{Caller, Load};
@@ -12,6 +11,7 @@ use weir_core::storage::{Layout, Mode, Written};
 use weir_core::{Code, Result, Rows, runtime};
 use weir_formats::read::{self, FileKind};
 
+use crate::output::progress;
 use crate::remote::Server;
 use crate::{Target, io_failure, wiring};
 
@@ -30,14 +30,6 @@ pub(crate) struct Options {
     partial: bool,
     #[command(flatten)]
     reading: read::Options,
-}
-
-/// Shows nothing unless standard error is a terminal.
-fn progress(length: Option<u64>, counts: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{elapsed}}"));
-    let bar =
-        length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_finish(ProgressFinish::AndClear);
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 pub(crate) async fn run(target: Target, options: Options) -> Result<()> {

@@ -9,6 +9,7 @@ mod query;
 mod refresh;
 mod remote;
 mod serve;
+mod shell;
 mod token;
 mod wiring;
 
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use weir_core::settings::Settings;
 use weir_core::{Code, Error, Result, runtime, telemetry};
 use weir_pipeline::Executor;
@@ -28,7 +29,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// One query across your databases and files
 #[derive(Parser)]
-#[command(name = "weir", version)]
+#[command(
+    name = "weir",
+    version,
+    after_help = "To begin, try `weir demo`. `weir COMMAND --help` has examples."
+)]
 struct Cli {
     #[command(flatten)]
     target: Target,
@@ -88,23 +93,45 @@ enum Command {
     /// Make a sample project, serve it and print what to try
     Demo(serve::Addresses),
     /// Serve the project over REST and Flight SQL
+    #[command(
+        after_help = "Examples:\n  weir serve --project analytics\n  weir serve --role planner --flight 0.0.0.0:50051"
+    )]
     Serve(serve::Options),
     /// Run one query
+    #[command(
+        after_help = "Examples:\n  weir query 'SELECT * FROM sales.orders WHERE id = $id' -p id=7\n  weir query 'FROM lake.products' --format xlsx > products.xlsx\n  weir query --language comprehension '[select p.name for p in lake.products]'"
+    )]
     Query(query::Options),
+    /// Type queries one after another
+    #[command(after_help = "Examples:\n  weir shell\n  weir shell --server http://127.0.0.1:8080")]
+    Shell(query::Reading),
     /// Run a saved .sql, .pql or .mql file
+    #[command(after_help = "Examples:\n  weir exec revenue.mql @year=2026 --format csv")]
     Exec(query::Saved),
     /// Rebuild the outputs that their update policies say are due, children first
+    #[command(after_help = "Examples:\n  weir refresh revenue.mql --dry-run")]
     Refresh(refresh::Options),
     /// Rebuild a script's output and those that it reads, whatever their policies
+    #[command(after_help = "Examples:\n  weir update revenue.mql")]
     Update(refresh::Options),
     /// Run a templated query once for each row
+    #[command(
+        after_help = "Examples:\n  weir pipeline report.sql --rows clients.csv --dry-run\n  weir pipeline report.sql --from 'SELECT id FROM crm.clients'"
+    )]
     Pipeline(pipeline::Options),
     /// Append a file to a stored table or, with keys, upsert it
+    #[command(
+        after_help = "Examples:\n  weir load orders orders.csv --keys id\n  weir load budget plan.xlsx --sheet 2027"
+    )]
     Load(load::Options),
     /// Validate the project and try each connection
     Check,
     /// Make a token that a gateway with this project's auth.secret accepts
+    #[command(after_help = "Examples:\n  weir token --role viewer --claim tenant=acme")]
     Token(token::Options),
+    /// Print a script that lets a shell complete these commands
+    #[command(after_help = "Examples:\n  source <(weir completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 async fn run(Cli { target, command }: Cli) -> Result<()> {
@@ -112,6 +139,7 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Demo(addresses) => demo::run(&target.project, addresses).await,
         Command::Serve(options) => serve::run(target.settings()?, options).await,
         Command::Query(options) => query::run(target, options).await,
+        Command::Shell(options) => shell::run(target, options).await,
         Command::Exec(options) => query::exec(target, options).await,
         Command::Refresh(options) => refresh::run(target, options, false).await,
         Command::Update(options) => refresh::run(target, options, true).await,
@@ -119,6 +147,11 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Load(options) => load::run(target, options).await,
         Command::Check => check::run(target).await,
         Command::Token(options) => token::run(&target.settings()?, options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+            output::print_chunks(Box::pin(futures::stream::iter([Ok(script.into())]))).await
+        }
     }
 }
 
@@ -145,12 +178,14 @@ fn main() -> ExitCode {
     let service =
         if let Command::Serve(options) = &cli.command { options.service_name() } else { "weir".into() };
     let serves = matches!(cli.command, Command::Demo(_) | Command::Serve(_));
+    // There, Ctrl-C cancels a query.
+    let is_shell = matches!(cli.command, Command::Shell(_));
     let outcome = tokio::runtime::Runtime::new().map_err(io_failure).and_then(|network| {
         let outcome = network.block_on(async {
             telemetry::init(service)?;
             tokio::select! {
                 outcome = run(cli) => outcome.map(|()| ExitCode::SUCCESS),
-                () = stop_signal(serves) => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
+                () = stop_signal(serves), if !is_shell => Ok(if serves { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
             }
         });
         telemetry::finish();
@@ -160,8 +195,7 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", Error { hint: None, ..error.clone() });
-        error.hint.inspect(|hint| eprintln!("hint: {hint}"));
+        output::report(&error);
         ExitCode::FAILURE
     })
 }

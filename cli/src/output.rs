@@ -1,10 +1,12 @@
 //! Results on standard output.
 
 use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use bytes::Bytes;
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use weir_core::{Result, Rows, runtime};
 use weir_formats::Format;
 use weir_formats::write::{self, Chunks, Numbers};
@@ -40,10 +42,36 @@ pub(crate) async fn print(rows: Rows, output: Output) -> Result<()> {
     print_chunks(chunks).await
 }
 
+pub(crate) fn report(error: &weir_core::Error) {
+    eprintln!("error: {}", weir_core::Error { hint: None, ..error.clone() });
+    error.hint.iter().for_each(|hint| eprintln!("hint: {hint}"));
+}
+
+/// Shows nothing unless standard error is a terminal.
+pub(crate) fn progress(length: Option<u64>, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{elapsed}}"));
+    let bar =
+        length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_finish(ProgressFinish::AndClear);
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// It shows only on a terminal, and only once the work takes a while.
+pub(crate) async fn with_spinner<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(quick) = tokio::time::timeout(Duration::from_millis(500), &mut work).await {
+        return quick;
+    }
+    let style = ProgressStyle::with_template("{spinner} {elapsed}")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    work.await
+}
+
 pub(crate) async fn print_chunks(chunks: Chunks) -> Result<()> {
     let mut chunks = runtime::offload(chunks);
     // The opening bracket or header waits for the first rows, so that a query that fails at once prints nothing.
-    let mut pending: Vec<_> = chunks.by_ref().take(2).try_collect().await?;
+    let mut pending: Vec<_> = with_spinner(chunks.by_ref().take(2).try_collect()).await?;
     while !pending.is_empty() {
         let written = tokio::task::spawn_blocking(move || {
             let mut stdout = std::io::stdout().lock();

@@ -94,9 +94,9 @@ async fn rows_in(path: &Path) -> Result<Vec<Value>> {
 pub(crate) async fn run(target: Target, options: Options) -> Result<()> {
     let (query, executor, format) = (template(&target, &options)?, target.executor()?, options.run.format);
     let Options { rows, from, dry_run, keep_going, parallel, .. } = options;
-    if matches!(format, Output::Arrow | Output::Parquet) {
+    if matches!(format, Output::Arrow | Output::Parquet | Output::Xlsx) {
         return Err(Code::BadRequest
-            .error("a pipeline has a result for each row, which one Arrow or Parquet file can't hold"));
+            .error("a pipeline has a result for each row, which one file of that format can't hold"));
     }
     let runs = runtime::run(async move {
         let rows = match rows {
@@ -118,13 +118,17 @@ pub(crate) async fn run(target: Target, options: Options) -> Result<()> {
         Pipeline { query, dry_run, keep_going, parallel }.run(rows, executor).await
     });
     let failures = Arc::new(AtomicUsize::new(0));
-    let counter = failures.clone();
+    let (counter, bar) = (failures.clone(), crate::output::progress(None, "{human_pos} rows"));
     let mut runs = runs
         .await?
         .inspect(move |run| {
+            // On a terminal, the results themselves show how far it is.
+            if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+                bar.inc(1);
+            }
             if let Err(error) = &run.result {
                 counter.fetch_add(1, Ordering::Relaxed);
-                eprintln!("row {}: {error}", run.row);
+                bar.suspend(|| eprintln!("row {}: {error}", run.row));
             }
         })
         .boxed();

@@ -1,11 +1,14 @@
 //! `weir query` and `weir exec`.
 
+use std::sync::Arc;
+
 use clap::Args;
 use serde_json::value::RawValue;
-use weir_core::planner::Query;
+use weir_core::planner::{Language, Query};
 use weir_core::{Arguments, Code, Result, Rows, runtime};
+use weir_pipeline::Executor;
 
-use crate::output::{Output, print};
+use crate::output::{Output, print, with_spinner};
 use crate::{Target, io_failure};
 
 #[derive(Args)]
@@ -13,11 +16,18 @@ pub(crate) struct Options {
     /// The query, or - to read it from standard input
     #[arg(allow_hyphen_values = true)]
     text: String,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// How a text is run.
+#[derive(Args)]
+pub(crate) struct Reading {
     /// sql, comprehension or mql
     #[arg(long, default_value = "sql")]
-    language: String,
+    pub(crate) language: Language,
     #[command(flatten)]
-    run: Run,
+    pub(crate) run: Run,
 }
 
 #[derive(Args)]
@@ -43,16 +53,22 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// Takes `name=value`, in place of an earlier value.
+    pub(crate) fn set(&mut self, pair: &str) -> Result<()> {
+        let (name, _) = split_pair(pair)?;
+        self.params.retain(|old| split_pair(old).is_ok_and(|(own, _)| own != name));
+        self.params.push(pair.into());
+        Ok(())
+    }
+
     /// A query that has only these options.
     pub(crate) fn query(&self) -> Result<Query> {
         let member = |param: &String| {
-            let malformed =
-                || Code::InvalidParameter.error(format!("the parameter {param} is not name=value"));
-            let (name, value) = param.split_once('=').ok_or_else(malformed)?;
+            let (name, value) = split_pair(param)?;
             let json = serde_json::from_str::<&RawValue>(value).ok().filter(|json| json.get() == value);
             let value =
                 json.map_or_else(|| serde_json::Value::from(value).to_string(), |json| json.get().into());
-            Ok(format!("{}:{value}", serde_json::Value::from(name.trim())))
+            Ok(format!("{}:{value}", serde_json::Value::from(name)))
         };
         let members = self.params.iter().map(member).collect::<Result<Vec<_>>>()?;
         let params = Arguments::Json(format!("{{{}}}", members.join(",")).into());
@@ -60,31 +76,40 @@ impl Run {
     }
 }
 
-pub(crate) async fn execute(target: &Target, query: Query) -> Result<Rows> {
-    let executor = target.executor()?;
+fn split_pair(pair: &str) -> Result<(&str, &str)> {
+    let malformed = || Code::InvalidParameter.error(format!("the parameter {pair} is not name=value"));
+    pair.split_once('=').map(|(name, value)| (name.trim(), value)).ok_or_else(malformed)
+}
+
+pub(crate) async fn execute(executor: Arc<dyn Executor>, query: Query) -> Result<Rows> {
     runtime::run(async move { executor.execute(query).await }).await
 }
 
-pub(crate) async fn run(target: Target, Options { text, language, run }: Options) -> Result<()> {
-    let text =
-        if text == "-" { std::io::read_to_string(std::io::stdin()).map_err(io_failure)? } else { text };
-    let rows =
-        execute(&target, Query { text: text.clone(), language: language.parse()?, ..run.query()? }).await;
+/// Prints the rows, or the line that has the mistake.
+pub(crate) async fn show(executor: Arc<dyn Executor>, query: Query, format: Output) -> Result<()> {
+    let text = query.text.clone();
+    let rows = with_spinner(execute(executor, query)).await;
     // An error from a script that the text reads has its place in that file.
     print(
         rows.inspect_err(|error| point_at(&text, error.span.filter(|_| !error.detail.contains(".mql: "))))?,
-        run.format,
+        format,
     )
     .await
+}
+
+pub(crate) async fn run(
+    target: Target,
+    Options { text, reading: Reading { language, run } }: Options,
+) -> Result<()> {
+    let text =
+        if text == "-" { std::io::read_to_string(std::io::stdin()).map_err(io_failure)? } else { text };
+    show(target.executor()?, Query { text, language, ..run.query()? }, run.format).await
 }
 
 pub(crate) async fn exec(target: Target, Saved { file, assignments, mut run }: Saved) -> Result<()> {
     run.params.extend(assignments.iter().flat_map(|list| split_assignments(list)));
-    print(
-        execute(&target, Query { file: Some(target.project_path(&file)), ..run.query()? }).await?,
-        run.format,
-    )
-    .await
+    show(target.executor()?, Query { file: Some(target.project_path(&file)), ..run.query()? }, run.format)
+        .await
 }
 
 /// `@a='x,y',@b=2` as `-p` takes them. A shell may have removed the quotes.

@@ -29,7 +29,8 @@ pub(crate) async fn run(target: Target, Options { file, dry_run, run }: Options,
         .with_message(format!("refreshing {file}"))
         .with_finish(indicatif::ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(120));
-    let rows = execute(&target, Query { text, language: Language::TableCall, ..run.query()? }).await?;
+    let rows =
+        execute(target.executor()?, Query { text, language: Language::TableCall, ..run.query()? }).await?;
     if run.format != Output::Table {
         return print(rows, run.format).await;
     }

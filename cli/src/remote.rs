@@ -17,7 +17,7 @@ pub(crate) struct Server {
 
 fn unreachable(error: reqwest::Error) -> Error {
     let error = error.without_url();
-    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+    let cause = weir_core::causes(&error).last();
     Code::Unavailable.error(format!("the server's reply did not arrive: {}", cause.unwrap_or(&error)))
 }
 

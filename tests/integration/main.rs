@@ -4,6 +4,7 @@
 mod cli;
 mod comprehension;
 mod cost;
+mod docs;
 mod faults;
 mod files;
 mod guards;

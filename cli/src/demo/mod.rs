@@ -53,12 +53,12 @@ fn greet(folder: &Path, http: SocketAddr, flight: SocketAddr) {
     let weir = std::env::args().next().unwrap_or_default();
     eprintln!(
         "
-The demo project is in {}. In another terminal, try:
+The demo project is in {}. Open http://{http} in a browser or, in another terminal, try:
 
   curl http://{http}/v1/query -H 'content-type: application/sql' \\
     -d '{EXAMPLE}'
 
-  {weir} query --server http://{http} 'SHOW TABLES'
+  {weir} shell --server http://{http}
   {weir} query --server http://{http} 'EXPLAIN SELECT country, count(*) FROM shop.customers GROUP BY 1'
 
 Flight SQL clients connect to grpc://{flight}. Ctrl-C stops the server.",

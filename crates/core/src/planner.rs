@@ -23,7 +23,8 @@ pub trait Planner: Send + Sync {
     /// What the query would return, without running it. Its parameters may still be unbound.
     async fn describe(&self, query: Query) -> Result<Description>;
 
-    async fn explain(&self, query: Query) -> Result<Explanation>;
+    /// With `analyze`, it runs the query.
+    async fn explain(&self, query: Query, analyze: bool) -> Result<Explanation>;
 
     async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>>;
 
@@ -81,6 +82,8 @@ pub enum Request {
     Registrable,
     /// Each saved script, with its fault if it has one.
     Scripts,
+    /// Answered by an array of [`Materialization`].
+    Materializations,
     /// Each policy, with what is wrong with it.
     Policies,
     Endpoints,
@@ -125,6 +128,19 @@ pub struct Query {
     /// In place of a text: the saved query to run with the caller's grant on it.
     pub endpoint: Option<EndpointCall>,
     pub tracking: Tracking,
+}
+
+/// A saved script that has an output, or that such a script reads.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Materialization {
+    pub script: String,
+    pub output: Option<String>,
+    /// Other scripts.
+    pub reads: Vec<String>,
+    pub built_at: Option<String>,
+    pub rows: Option<u64>,
+    /// Of its last run, or what keeps it from running.
+    pub error: Option<String>,
 }
 
 /// A running or recent query.

@@ -1,4 +1,4 @@
-//! `weir.toml` and its environment forms.
+//! `weir.toml` and its environment forms. A test makes docs/settings.md from the comments on the fields.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -40,20 +40,27 @@ pub struct Settings {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
-    /// A file, `stderr` or `off`.
+    /// A file, `stderr` or `off`. Default: `stderr` with `[auth]`, and else `off`.
     pub log: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
+    /// Signs and checks tokens, with HS256.
     pub secret: Option<Secret>,
+    /// Where the keys are, in place of a secret.
     pub jwks_url: Option<Secret>,
+    /// What `iss` must be.
     pub issuer: Option<String>,
+    /// What `aud` must hold.
     pub audience: Option<String>,
+    /// The one algorithm that is accepted.
     pub algorithm: Option<String>,
+    /// How often the keys are fetched. Default: `5m`.
     #[serde(with = "humantime_serde")]
     pub jwks_refresh: Duration,
+    /// For clocks that differ. Default: `0s`.
     #[serde(with = "humantime_serde")]
     pub leeway: Duration,
 }
@@ -75,14 +82,18 @@ impl Default for Auth {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cache {
+    /// Whether results are cached. Default: `true`.
     #[serde(deserialize_with = "parsed")]
     pub enabled: bool,
+    /// For results, in each gateway. Default: 256 MB, or a sixteenth of a smaller machine.
     #[serde(deserialize_with = "parsed")]
     pub size: ByteSize,
+    /// A larger result is not cached. Default: `8MB`.
     #[serde(deserialize_with = "parsed")]
     pub max_result: ByteSize,
+    /// A second tier, which replicas share.
     pub redis_url: Option<Secret>,
-    /// For decoded columns of Parquet files.
+    /// For decoded columns of Parquet files. Default: a quarter of `limits.memory`, on top of it.
     #[serde(deserialize_with = "parsed_some")]
     columns: Option<ByteSize>,
 }
@@ -97,6 +108,7 @@ impl Default for Cache {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cors {
+    /// The web pages that may call the gateway.
     #[serde(deserialize_with = "listed")]
     pub origins: Vec<String>,
 }
@@ -104,8 +116,10 @@ pub struct Cors {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Jobs {
+    /// How long a job and its rows are kept. Default: `24h`.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
+    /// The jobs that a planner runs at once. Default: `4`.
     #[serde(deserialize_with = "parsed")]
     pub concurrency: NonZero<u16>,
 }
@@ -116,33 +130,43 @@ impl Default for Jobs {
     }
 }
 
-/// PEM files, relative to the project.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
+    /// A PEM file for both of the gateway's ports, relative to the project.
     pub cert: PathBuf,
+    /// Its private key.
     pub key: PathBuf,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Catalog {
+    /// A Postgres URL, for a catalog that replicas share. Default: SQLite, in `.weir/`.
     pub url: Option<Secret>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
+    /// A query that works through a table of so many rows is spread over the workers. Default: 5,000,000.
     #[serde(deserialize_with = "parsed_some")]
     spread_rows: Option<u64>,
+    /// Where the planners listen: `host:port`, several with commas.
     pub planner: Option<String>,
+    /// The same for the connector workers.
     pub workers: Option<String>,
+    /// The same for storage.
     pub storage: Option<String>,
+    /// The same for ml.
     pub ml: Option<String>,
+    /// The credential between services. Without it, an inner role listens only on loopback.
     pub secret: Option<Secret>,
-    /// PEM files for mutual TLS, relative to the project.
+    /// A PEM file for mutual TLS between services, relative to the project.
     pub ca: Option<PathBuf>,
+    /// This service's certificate, which must name the host that its callers use.
     pub cert: Option<PathBuf>,
+    /// Its private key.
     pub key: Option<PathBuf>,
 }
 
@@ -159,14 +183,17 @@ impl Cluster {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
+    /// An address that serves `/metrics` without a token.
     pub listen: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shutdown {
+    /// How long a server goes on taking calls after SIGTERM. Default: `0s`.
     #[serde(with = "humantime_serde")]
     pub delay: Duration,
+    /// How long its calls may then still take. Default: `20s`.
     #[serde(with = "humantime_serde")]
     pub grace: Duration,
 }
@@ -180,31 +207,41 @@ impl Default for Shutdown {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// The largest query request. Default: `8MB`.
     #[serde(deserialize_with = "parsed")]
     pub body_size: ByteSize,
+    /// The largest upload of rows or file from a web server, which waits in a temporary file. Default: `100GB`.
     #[serde(deserialize_with = "parsed")]
     pub upload_size: ByteSize,
+    /// Shared by a process's queries. Sorts, joins and aggregates spill past it, for which they need about 100 MB.
+    /// Default: half of the machine or container.
     #[serde(deserialize_with = "parsed")]
     pub memory: ByteSize,
+    /// Counts only the time in which the client waits for Weir. Default: `10m`.
     #[serde(with = "humantime_serde")]
     pub query_timeout: Duration,
+    /// For building one script's output. Default: `6h`.
     #[serde(with = "humantime_serde")]
     pub build_timeout: Duration,
+    /// For one query. Default: three quarters of `limits.memory`.
     #[serde(deserialize_with = "parsed_some")]
     query_memory: Option<ByteSize>,
+    /// The calls that a gateway runs at once. One caller may take three quarters, and then gets 429. A cache hit
+    /// takes no place, and a reply holds one until it is read. Default: `64`.
     #[serde(deserialize_with = "parsed")]
     pub concurrency: NonZero<u16>,
+    /// The calls that it lets wait. Past them it replies 503. Default: `256`.
     #[serde(deserialize_with = "parsed")]
     pub queue: u32,
+    /// How long one may wait. Default: `10s`.
     #[serde(with = "humantime_serde")]
     pub queue_timeout: Duration,
-    /// Requests a second for each caller.
+    /// Requests a second for each caller, in each gateway.
     #[serde(deserialize_with = "parsed_some")]
     pub rate: Option<NonZero<u32>>,
 }
 
 impl Limits {
-    /// By default, a heavy query leaves a quarter of the budget to the others.
     pub fn query_memory(&self) -> usize {
         self.query_memory.map_or(self.memory.0 / 4 * 3, |size| size.0)
     }
@@ -230,8 +267,10 @@ impl Default for Limits {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Planner {
+    /// Without it, every operator runs in Weir. Default: `true`.
     #[serde(deserialize_with = "parsed")]
     pub pushdown: bool,
+    /// Without it, refreshing is left to you. Default: `true`.
     #[serde(deserialize_with = "parsed")]
     pub scheduler: bool,
 }
@@ -245,7 +284,9 @@ impl Default for Planner {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Storage {
+    /// A `file://` or `s3://` URL for stored tables, models and the rows of jobs. Default: in `.weir/`.
     pub url: Option<String>,
+    /// How long superseded files stay. Default: `5m`.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
 }

@@ -41,8 +41,9 @@ impl Planner for PlannerClient {
         })
     }
 
-    async fn explain(&self, query: Query) -> Result<Explanation> {
-        json_in(self.call(Call::Explain(query_out(query)?)).await?)
+    async fn explain(&self, query: Query, analyze: bool) -> Result<Explanation> {
+        let call = if analyze { Call::Analyze } else { Call::Explain };
+        json_in(self.call(call(query_out(query)?)).await?)
     }
 
     async fn catalog(&self, caller: Caller, filter: CatalogFilter) -> Result<Vec<ConnectionListing>> {
@@ -98,7 +99,10 @@ impl Service for PlannerServer {
                 let (columns, parameters) = (schema_bytes(&columns)?, schema_bytes(&parameters)?);
                 proto::Description { columns, parameters, writes }.encode_to_vec()
             }
-            Call::Explain(query) => json_out(&self.0.explain(query_in(query)?).await?)?.encode_to_vec(),
+            Call::Explain(query) => {
+                json_out(&self.0.explain(query_in(query)?, false).await?)?.encode_to_vec()
+            }
+            Call::Analyze(query) => json_out(&self.0.explain(query_in(query)?, true).await?)?.encode_to_vec(),
             Call::Submit(query) => json_out(&self.0.submit(query_in(query)?).await?)?.encode_to_vec(),
             Call::States(json) => json_out(&self.0.states(&json_in::<Vec<_>>(json)?).await?)?.encode_to_vec(),
             Call::Manage(json) => {

@@ -163,12 +163,14 @@ impl Planner for QueryPlanner {
         Ok(Description { columns: types::plain_schema(&columns), parameters, writes })
     }
 
-    async fn explain(&self, query: Query) -> Result<Explanation> {
+    async fn explain(&self, query: Query, analyze: bool) -> Result<Explanation> {
         let session = Session::of(self.0.clone(), &query, Purpose::Describe);
         let explain = async {
             match session.plan(&query, false).await?.planned {
-                Planned::Explain { query, analyze } => session.explain(*query, analyze).await,
-                query => session.explain(query, false).await,
+                Planned::Explain { query, analyze: in_text } => {
+                    session.explain(*query, analyze || in_text).await
+                }
+                query => session.explain(query, analyze).await,
             }
         };
         session.in_time(explain).await

@@ -67,6 +67,7 @@ impl Session {
         match request {
             Request::Connections => Ok(json!(self.visible_connections().await?)),
             Request::Scripts => Ok(json!(self.check_scripts().await?)),
+            Request::Materializations => Ok(json!(self.materializations().await?)),
             Request::Policies => Ok(json!(self.check_policies().await?)),
             Request::Endpoints => Ok(json!(self.endpoints())),
             Request::CheckLoad(load) => {

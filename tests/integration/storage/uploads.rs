@@ -11,7 +11,7 @@ async fn every_format_loads() {
         let project = Project::empty();
         let server = Server::with(&project, shape, &[]);
         let sql = "SELECT value AS id, CASE value % 3 WHEN 0 THEN NULL WHEN 1 THEN '' ELSE '0' || value END AS note FROM range(20000)";
-        for (round, format) in weir_formats::[Format::Json, Format::Ndjson, Format::Csv, Format::Arrow, Format::Parquet].into_iter().enumerate() {
+        for (round, format) in weir_formats::Format::READ[..5].iter().copied().enumerate() {
             let reply = server
                 .post(&format!("/v1/query?format={}", format.name()))
                 .json(&json!({"query": sql}))

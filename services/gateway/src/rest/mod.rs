@@ -2,6 +2,7 @@
 
 mod call;
 mod catalog;
+mod console;
 mod endpoints;
 mod jobs;
 mod models;
@@ -60,6 +61,7 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: D
         .route("/v1/models", get(models::list))
         .route("/v1/models/{name}", get(models::describe).put(models::import))
         .route("/v1/models/{name}/predict", post(models::predict))
+        .route("/v1/materializations", get(scripts::materializations))
         .route("/v1/refresh", post(scripts::refresh))
         .route("/v1/pipelines", post(scripts::pipeline))
         .merge(tables::routes())
@@ -71,7 +73,7 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, drain: D
         .and(NotForContentType::new(Format::Parquet.media_type()))
         .and(NotForContentType::new(Format::Xlsx.media_type()));
     let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worthwhile);
-    let mut routes = with_refusals(probes(&drain).merge(api)).layer(compression);
+    let mut routes = with_refusals(probes(&drain).merge(console::routes()).merge(api)).layer(compression);
     if let Some(cors) = cors(&gateway.settings)? {
         routes = routes.layer(cors);
     }

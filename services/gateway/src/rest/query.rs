@@ -1,5 +1,7 @@
 //! `/v1/query` and `/v1/explain`.
 
+use serde::Deserialize;
+use utoipa::IntoParams;
 use weir_core::Result;
 
 use super::Reply;
@@ -12,11 +14,21 @@ pub(super) async fn query(mut call: Call) -> Reply {
     call.answer_request(request).await
 }
 
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Explain {
+    /// Runs the query, for its real rows and times.
+    #[serde(default)]
+    analyze: bool,
+}
+
 pub(super) async fn explain(mut call: Call) -> Reply {
+    let Explain { analyze } = call.options()?;
     let query = call.query_request().await?.into_query(call.caller.clone())?;
     json(
         call.gateway
-            .ask(&call.caller, Event::new("explain", None), async |planner, _| planner.explain(query).await)
+            .ask(&call.caller, Event::new("explain", None), async move |planner, _| {
+                planner.explain(query, analyze).await
+            })
             .await?,
     )
 }

@@ -103,3 +103,20 @@ pub(super) async fn pipeline(mut call: Call) -> Reply {
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(chunks.await?)).into_response())
 }
+
+#[derive(serde::Serialize, ToSchema)]
+pub(super) struct Materializations {
+    /// Each comes after those that it reads.
+    scripts: Vec<weir_core::planner::Materialization>,
+}
+
+pub(super) async fn materializations(call: Call) -> Reply {
+    let scripts = call
+        .manage(
+            crate::audit::Event::new("materializations", None),
+            weir_core::planner::Request::Materializations,
+        )
+        .await?;
+    let scripts = serde_json::from_value(scripts).map_err(|error| weir_core::Code::Internal.error(error))?;
+    super::call::json(Materializations { scripts })
+}

@@ -100,7 +100,7 @@ impl Session {
         Ok(graph)
     }
 
-    fn add_node<'a>(
+    pub(super) fn add_node<'a>(
         &'a self,
         graph: &'a mut Graph,
         source: Arc<Source>,

@@ -6,6 +6,7 @@ mod destination;
 mod files;
 mod graph;
 mod native;
+mod overview;
 mod refresh;
 mod scheduler;
 

@@ -10,9 +10,9 @@ use weir_formats::Format;
 use super::schemas::*;
 use crate::request::QueryRequest;
 use crate::rest::queries::Queries;
-use crate::rest::scripts::PipelineRequest;
+use crate::rest::scripts::{Materializations, PipelineRequest};
 use crate::rest::tables::{Attach, Compact, Register};
-use crate::rest::{catalog, jobs, models, reply, upload};
+use crate::rest::{catalog, jobs, models, query, reply, upload};
 
 const JSON: &str = "application/json";
 
@@ -132,7 +132,10 @@ pub(super) fn all() -> Vec<Route> {
     };
     vec![
         post("/v1/query", "Run a query").takes_query().rows(),
-        post("/v1/explain", "Show a query's plan").takes_query().gives::<Explanation>(),
+        post("/v1/explain", "Show a query's plan")
+            .options::<query::Explain>()
+            .takes_query()
+            .gives::<Explanation>(),
         get("/v1/catalog", "List the connections and their tables")
             .options::<catalog::Options>()
             .gives::<Catalog>(),
@@ -174,6 +177,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes_any([("application/octet-stream", unspecified())])
             .gives::<Model>(),
         post("/v1/models/{name}/predict", "Predict for some rows").takes::<Predict>().rows(),
+        get("/v1/materializations", "List the scripts that have an output, with their ages")
+            .gives::<Materializations>(),
         post("/v1/refresh", "Rebuild a script's output").takes::<Refresh>().rows(),
         post("/v1/pipelines", "Run a template for each row").takes::<PipelineRequest>().gives::<Runs>(),
         get("/openapi.json", "Describe this API").gives::<Document>(),

@@ -32,6 +32,7 @@ use crate::rest::tables::{Attach, Compact, Register};
         Catalog,
         Endpoints,
         Job,
+        crate::rest::scripts::Materializations,
         crate::rest::queries::Queries,
         Tables,
         Table,
