@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export PATH := $(CACHE)/venv/bin:$(CACHE)/minio/bin:$(PATH):$(CACHE)/kubernetes/bin
 export PYTHONPATH := $(CURDIR)/tests
 
-.PHONY: run build cluster test run-tests lint bench tools
+.PHONY: run build dist cluster test test-warehouses run-tests lint bench tools
 
 # Starts the demo. The debug build is ready in a quarter of the time.
 run:
@@ -13,6 +13,14 @@ run:
 build:
 	cargo build --locked --release
 	@echo "built $(CARGO_TARGET_DIR)/release/weir"
+
+# An archive of the binary, its licence and the manual, for this machine's kind.
+DIST = weir-$(shell cargo pkgid -p weir-cli | sed 's/.*@//')-$(shell rustc --print host-tuple)
+dist: build
+	mkdir -p dist
+	tar -czf dist/$(DIST).tar.gz --owner 0 --group 0 --transform 's,^,$(DIST)/,' \
+		LICENSE README.md CHANGELOG.md docs -C $(CARGO_TARGET_DIR)/release weir
+	@echo "made dist/$(DIST).tar.gz"
 
 # The five services, each in its own process.
 cluster:
@@ -34,12 +42,25 @@ run-tests:
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3') \
 		$$(command -v kube-apiserver >/dev/null || echo --ignore tests/clients/test_kubernetes.py)
 
+# Hive's metastore, a BigQuery emulator and a mock of SQL Server. The first two would listen or call beyond
+# this machine, so all of it runs in a network of its own.
+test-warehouses: tools
+	python3 -m venv $(CACHE)/warehouses
+	$(CACHE)/warehouses/bin/pip install -q -r tests/warehouses/requirements.txt
+	cargo build --locked --manifest-path tests/warehouses/tds-mock/Cargo.toml
+	cargo test --locked --workspace --all-features --no-run
+	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir WEIR_TEST_TOOLS=$(CACHE)/warehouses \
+		unshare --net --map-root-user sh -c 'python -m harness.loopback && pytest -q tests/warehouses'
+
 lint: tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-features --all-targets -- -D warnings
 	ruff format --check
 	ruff check
 	mypy
+	npx prettier --log-level warn --check '**/*.js'
+	npx eslint
+	npx tsc
 
 bench: tools build
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/release/weir python -m bench $(ARGS)

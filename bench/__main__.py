@@ -2,16 +2,17 @@
 
 import argparse
 import os
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from harness import servers
 from harness.tpch_data import Tpch
 
-from . import comprehensions, extraction, models, queries, scripts, serving, star, storage
-from .timing import Bench
+from . import comprehensions, extraction, models, operations, queries, scripts, serving, sources, star, storage
+from .timing import Bench, Figure, Result
 
-WORKLOADS = {
+WORKLOADS: dict[str, Callable[[Bench], Iterator[Result | Figure]]] = {
     "selective": queries.selective,
     "federated": queries.federated,
     "split": queries.split,
@@ -19,6 +20,8 @@ WORKLOADS = {
     "star": star.star,
     "lineitem": extraction.lineitem,
     "customer": extraction.customer,
+    "csv": sources.csv,
+    "connectors": sources.connectors,
     "upserts": storage.upserts,
     "bulk-load": storage.bulk_load,
     "small-appends": storage.small_appends,
@@ -34,6 +37,9 @@ WORKLOADS = {
     "overload": serving.overload,
     "trees": models.trees,
     "functions": models.functions,
+    "workers": operations.workers,
+    "rest": operations.rest,
+    "soak": operations.soak,
 }
 POSTGRES_SETTINGS = ["shared_buffers=3GB", "work_mem=64MB", "random_page_cost=1.1", "jit=off", "max_wal_size=8GB"]
 

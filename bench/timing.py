@@ -32,6 +32,18 @@ class Result:
 
 
 @dataclass
+class Figure:
+    """A measure that has no peer."""
+
+    workload: str
+    value: str
+    notes: str = ""
+
+    def row(self) -> str:
+        return f"| {self.workload} | {self.value} | | | | {self.notes} |"
+
+
+@dataclass
 class Bench:
     data: Tpch
     seed: int

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the tests and benchmarks need: database servers from Debian, an S3 server and Kubernetes
-# from conda-forge, and the Python clients. What is already there is left alone.
+# Installs what the tests and benchmarks need: database servers, drivers and a browser from Debian, an S3 server and Kubernetes
+# from conda-forge, and the clients in Python and JavaScript. What is already there is left alone.
 set -euo pipefail
 tools=${1:?usage: install.sh TOOLS_FOLDER}
 here=$(dirname "$0")
@@ -12,6 +12,12 @@ command -v mariadbd >/dev/null || missing+=(mariadb-server)
 command -v redis-server >/dev/null || missing+=(redis-server)
 command -v openssl >/dev/null || missing+=(openssl)
 command -v wrk >/dev/null || missing+=(wrk)
+command -v chromium >/dev/null || missing+=(chromium)
+command -v npm >/dev/null || missing+=(npm)
+[ -e /usr/include/sql.h ] || missing+=(unixodbc-dev)
+grep -qs 'PostgreSQL Unicode' /etc/odbcinst.ini || missing+=(odbc-postgresql)
+grep -qs 'MariaDB Unicode' /etc/odbcinst.ini || missing+=(odbc-mariadb)
+grep -qs SQLite3 /etc/odbcinst.ini || missing+=(libsqliteodbc)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if ((${#missing[@]})); then
     as_root=$([ "$(id -u)" = 0 ] || echo sudo)
@@ -24,6 +30,8 @@ if ! cmp -s "$here/requirements.txt" "$tools/venv/requirements.txt"; then
     "$tools/venv/bin/pip" install -q -r "$here/requirements.txt"
     cp "$here/requirements.txt" "$tools/venv/"
 fi
+
+[ "$here/../node_modules" -nt "$here/../package-lock.json" ] || npm ci --silent --prefix "$here/.."
 
 # The program to look for, its folder, and the packages.
 from_conda() {

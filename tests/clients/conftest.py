@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sqlite3
 from decimal import Decimal
 
@@ -42,3 +43,17 @@ def connection(server):
 def cursor(connection):
     with connection.cursor() as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def demo_files(tmp_path_factory):
+    project, log = tmp_path_factory.mktemp("demo"), tmp_path_factory.mktemp("log") / "demo.log"
+    command = [weir.binary(), "demo", "--project", project, "--http", "127.0.0.1:0", "--flight", "127.0.0.1:0"]
+    with servers.daemon(command, log, lambda: "listening" in log.read_text()):
+        return project
+
+
+@pytest.fixture
+def demo(demo_files, tmp_path):
+    """A project of its own, with the demo's data."""
+    return shutil.copytree(demo_files, tmp_path / "demo")

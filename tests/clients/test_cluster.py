@@ -12,17 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 import requests
 from harness import servers, weir
+from harness.servers import wait_until
 
 ROLES = {"connector-worker": "WORKERS", "storage": "STORAGE", "ml": "ML", "planner": "PLANNER", "gateway": ""}
 READ = """SELECT count(*) AS n, round(sum(target)) AS total FROM PREDICT (MODEL m, points) JOIN db.numbers ON x = n"""
+ENDLESS = "FROM db.endless"
 ANSWER = [{"n": 20, "total": 380}]
-
-
-def wait_until(holds, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Process:
@@ -57,6 +52,12 @@ class Cluster:
         stack.callback(lambda: [server.close() for server in self.backing.values()])
         postgres, redis, s3 = map(self.restart, self.ports)
         servers.run("psql", f"{postgres}/postgres", "-c", "CREATE TABLE numbers AS SELECT generate_series(0, 99) n")
+        servers.run(
+            "psql",
+            f"{postgres}/postgres",
+            "-c",
+            "CREATE VIEW endless AS SELECT generate_series(0, 1e12::int8), repeat('-', 500)",
+        )
         self.project = project = folder / "project"
         project.mkdir()
         (project / "connections.json").write_text(json.dumps({"db": f"{postgres}/postgres"}))
@@ -167,6 +168,32 @@ def test_reads_over_s3_outlive_a_killed_and_a_frozen_replica(s3_cluster, role):
         time.sleep(7)
         second.process.send_signal(signal.SIGCONT)
     assert load.failed_reads == []
+
+
+def test_a_killed_or_frozen_gateway_over_s3_leaves_the_other_whole(s3_cluster):
+    lost = s3_cluster.replicas["gateway"][1]
+    with under_load(s3_cluster) as load:
+        for how in [signal.SIGSTOP, signal.SIGKILL]:
+            with requests.post(f"http://127.0.0.1:{lost.http}/v1/query", json={"query": ENDLESS}, stream=True):
+                lost.process.send_signal(how)
+                load.goes_on()
+            lost.process.send_signal(signal.SIGCONT)
+        lost.stop()
+        lost.start(s3_cluster.env)
+    assert load.failed_reads + load.failed_writes == []
+
+
+@pytest.mark.parametrize("role", ["connector-worker", "planner", "gateway"])
+def test_an_answer_over_s3_that_is_cut_in_mid_stream_fails_visibly(s3_cluster, role):
+    url = f"http://127.0.0.1:{s3_cluster.replicas['gateway'][0].http}/v1/query?format=csv"
+    with requests.post(url, json={"query": ENDLESS}, stream=True, timeout=60) as reply:
+        assert reply.ok
+        for each in s3_cluster.replicas[role]:
+            each.stop()
+            each.start(s3_cluster.env)
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            all(reply.iter_content(1 << 20))
+    wait_until(lambda: s3_cluster.replicas["gateway"][0].ask(READ).json().get("data") == ANSWER, 10)
 
 
 @pytest.mark.parametrize("name", ["postgres", "redis", "s3"])

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from harness import tpch, weir
-from harness.tpch_data import FEDERATED, Tpch
+from harness.tpch_data import FEDERATED, PARQUET, Tpch
 
 SCALE = 0.01
 
@@ -25,3 +25,16 @@ def test_tpch(data, split):
             with connection.cursor() as cursor:
                 cursor.execute(sql)
                 tpch.check_same(name, cursor.fetchall(), expected)
+
+
+@pytest.mark.parametrize("places", [FEDERATED, PARQUET], ids=["federated", "files"])
+def test_tpch_spread_over_three_workers(data, places):
+    env = {"WEIR_CLUSTER__SPREAD_ROWS": "1000"}
+    with weir.serve(data.project, split=True, workers=3, env=env) as server, data.duckdb() as duck:
+        for name, sql in tpch.queries(places, seed=2, scale=SCALE).items():
+            tpch.check_same(name, server.rest(sql), duck.execute(sql).fetchall())
+            assert (
+                places is FEDERATED
+                or name not in ("q1", "q3", "q9")
+                or "NetworkShuffle" in str(server.rest(f"EXPLAIN {sql}"))
+            )

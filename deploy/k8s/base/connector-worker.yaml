@@ -14,12 +14,15 @@ spec:
         - name: weir
           args: [serve, --role, connector-worker, --http, "0.0.0.0:8080", --flight, "0.0.0.0:50051"]
           env:
-            - {name: WEIR_LIMITS__MEMORY, value: "1GB"}
+            - {name: WEIR_CATALOG__URL, valueFrom: {secretKeyRef: {name: weir, key: catalog-url}}}
+            - {name: WEIR_STORAGE__URL, valueFrom: {secretKeyRef: {name: weir, key: storage-url}}}
+            - {name: WEIR_LIMITS__MEMORY, value: "2GB"}
           envFrom:
+            - secretRef: {name: weir-s3, optional: true}
             - secretRef: {name: weir-sources, optional: true}
           resources:
-            requests: {cpu: "1", memory: 2Gi}
-            limits: {memory: 2Gi}
+            requests: {cpu: "1", memory: 4Gi}
+            limits: {memory: 4Gi}
 ---
 apiVersion: v1
 kind: Service

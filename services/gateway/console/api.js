@@ -23,7 +23,10 @@ export const token = {
 
 /** @type {(path: string, options?: RequestInit) => Promise<Response>} */
 export async function call(path, options = {}) {
-  const headers = { "content-type": "application/json", ...(token.get() && { authorization: `Bearer ${token.get()}` }) };
+  const headers = {
+    "content-type": "application/json",
+    ...(token.get() && { authorization: `Bearer ${token.get()}` }),
+  };
   const reply = await fetch(path, { method: options.body ? "POST" : "GET", headers, ...options });
   if (reply.status === 401) dispatchEvent(new Event("unauthenticated"));
   if (!reply.ok) throw new Problem(await reply.json().catch(() => ({ detail: `the server answered ${reply.status}` })));
@@ -57,7 +60,7 @@ export async function query(body, signal) {
   const started = performance.now();
   const reader = (await call("v1/query", { body, signal })).body?.getReader();
   const chunks = [];
-  for (let bytes = 0, next; (next = await reader?.read()) && !next.done; ) {
+  for (let bytes = 0, next; (next = await reader?.read()) && !next.done;) {
     chunks.push(next.value);
     bytes += next.value.length;
     if (bytes > MAX_RESULT_BYTES) {

@@ -18,7 +18,8 @@ let connections = [];
 let preview = () => {};
 
 /** @type {(name: string) => string} */
-const quoted = (name) => (/^[a-z_]\w*$/i.test(name) && !keywords("sql").includes(name.toUpperCase()) ? name : `"${name.replaceAll('"', '""')}"`);
+const quoted = (name) =>
+  /^[a-z_]\w*$/i.test(name) && !keywords("sql").includes(name.toUpperCase()) ? name : `"${name.replaceAll('"', '""')}"`;
 
 /** @type {(table: Table) => string[]} */
 const parts = ({ schema, name }) => (USUAL_SCHEMAS.includes(schema) ? [name] : [schema, name]);
@@ -31,13 +32,19 @@ function tableNode(connection, table) {
   const column = (/** @type {import("./api.js").Column} */ { name, type }) =>
     html("button", { click: () => editor.insert(quoted(name)) }, name, faint(type));
   const summary = html("summary", {}, parts(table).join("."), table.kind === "view" && faint("view"));
-  const first = html("button", { class: "keyword", click: () => preview(path(connection, table)) }, "Show its first rows");
+  const first = html(
+    "button",
+    { class: "keyword", click: () => preview(path(connection, table)) },
+    "Show its first rows",
+  );
   return html("details", {}, summary, first, ...(table.columns ?? []).map(column));
 }
 
 function draw() {
   const node = (/** @type {Connection} */ connection) => {
-    const tables = connection.tables.filter((table) => path(connection, table).toLowerCase().includes(search.value.toLowerCase()));
+    const tables = connection.tables.filter((table) =>
+      path(connection, table).toLowerCase().includes(search.value.toLowerCase()),
+    );
     return html(
       "details",
       { open: "" },

@@ -46,7 +46,12 @@ export const count = (number, unit) => `${number.toLocaleString("en")} ${unit}${
 /** @type {(milliseconds: number) => string} */
 export function duration(milliseconds) {
   /** @type {[number, string][]} */
-  const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
+  const units = [
+    [86_400_000, "d"],
+    [3_600_000, "h"],
+    [60_000, "min"],
+    [1000, "s"],
+  ];
   const [size, unit] = units.find(([size]) => milliseconds >= size) ?? [1, "ms"];
   return `${Number((milliseconds / size).toPrecision(3))} ${unit}`;
 }

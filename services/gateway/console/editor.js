@@ -21,12 +21,19 @@ let typed = "";
 function paint(mistake) {
   const lines = area.value.split("\n");
   // The server counts characters, and the page their halves.
-  const before = mistake && [...lines.slice(0, mistake.line - 1), [...(lines[mistake.line - 1] ?? "")].slice(0, mistake.column - 1).join("")];
+  const before = mistake && [
+    ...lines.slice(0, mistake.line - 1),
+    [...(lines[mistake.line - 1] ?? "")].slice(0, mistake.column - 1).join(""),
+  ];
   const offset = before ? Math.min(before.join("\n").length, area.value.trimEnd().length - 1) : -1;
   let atCaret;
   painted.replaceChildren();
   for (const { text, kind, start } of tokens(`${area.value}\n`, language.value)) {
-    const span = html("span", { class: start <= offset && offset < start + text.length ? `${kind} mistake` : kind }, text);
+    const span = html(
+      "span",
+      { class: start <= offset && offset < start + text.length ? `${kind} mistake` : kind },
+      text,
+    );
     if (start < area.selectionStart) atCaret = span;
     painted.append(span);
   }
@@ -42,7 +49,11 @@ function offer(words) {
       event.preventDefault();
       accept(word);
     };
-    return html("li", { id: `completion-${index}`, role: "option", "aria-selected": String(index === chosen), mousedown: pick }, word);
+    return html(
+      "li",
+      { id: `completion-${index}`, role: "option", "aria-selected": String(index === chosen), mousedown: pick },
+      word,
+    );
   };
   list.replaceChildren(...words.map(option));
   area.setAttribute("aria-activedescendant", list.hidden ? "" : `completion-${chosen}`);
@@ -100,7 +111,8 @@ area.addEventListener("input", () => complete(2));
 area.onscroll = () => painted.scrollTo(area.scrollLeft, area.scrollTop);
 area.onblur = area.onclick = () => offer([]);
 language.addEventListener("change", () => paint());
-area.onkeydown = (event) => {
+area.onkeydown = (/** @type {KeyboardEvent} */ event) => {
+  /** @type {number | undefined} */
   const step = { ArrowDown: 1, ArrowUp: offered.length - 1 }[event.key];
   if (event.ctrlKey && event.key === " ") complete(0);
   else if (list.hidden) return;

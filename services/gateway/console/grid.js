@@ -15,32 +15,59 @@ export const shown = (value) => (value === null ? "NULL" : typeof value === "str
 
 /** @type {(result: import("./api.js").Result, column: number) => boolean} */
 export const isNumeric = ({ columns, rows }, column) =>
-  /^(tinyint|smallint|integer|bigint|real|double|decimal)[^[]*$/.test(columns[column].type) || typeof rows[0]?.[column] === "number";
+  /^(tinyint|smallint|integer|bigint|real|double|decimal)[^[]*$/.test(columns[column].type) ||
+  typeof rows[0]?.[column] === "number";
 
 /** @type {(result: import("./api.js").Result) => void} */
 export function showGrid(result) {
   const { columns, rows } = result;
   const sides = columns.map((_, index) => (isNumeric(result, index) ? "right" : ""));
-  const sample = rows.filter((_, index) => index < 100 || index % Math.ceil(rows.length / 100) === 0 || index === rows.length - 1);
-  const widths = columns.map(({ name }, index) => Math.min(60, Math.max(name.length, ...sample.map((row) => shown(row[index]).length))));
-  const names = columns.map(({ name, type }, index) => html("div", { role: "columnheader", class: sides[index], title: type }, name));
+  const sample = rows.filter(
+    (_, index) => index < 100 || index % Math.ceil(rows.length / 100) === 0 || index === rows.length - 1,
+  );
+  const widths = columns.map(({ name }, index) =>
+    Math.min(60, Math.max(name.length, ...sample.map((row) => shown(row[index]).length))),
+  );
+  const names = columns.map(({ name, type }, index) =>
+    html("div", { role: "columnheader", class: sides[index], title: type }, name),
+  );
   const body = html("div", { role: "rowgroup" });
-  const grid = html("div", { class: "grid", role: "table", "aria-rowcount": rows.length + 1 }, html("div", { role: "row", class: "head" }, html("div"), ...names), body);
+  const grid = html(
+    "div",
+    { class: "grid", role: "table", "aria-rowcount": rows.length + 1 },
+    html("div", { role: "row", class: "head" }, html("div"), ...names),
+    body,
+  );
   const height = Math.min(MAX_PIXELS, (rows.length + 1) * ROW_PIXELS);
-  grid.style.setProperty("--widths", [String(rows.length).length, ...widths].map((width) => `calc(${width + 1}ch + 20px)`).join(" "));
+  grid.style.setProperty(
+    "--widths",
+    [String(rows.length).length, ...widths].map((width) => `calc(${width + 1}ch + 20px)`).join(" "),
+  );
   grid.style.height = `${height}px`;
 
   /** @type {(value: unknown, column: number) => HTMLElement} */
   const cell = (value, column) => {
     const text = shown(value).slice(0, MAX_CELL_CHARACTERS);
-    return html("div", { role: "cell", class: value === null ? `null ${sides[column]}` : sides[column], title: text }, text);
+    return html(
+      "div",
+      { role: "cell", class: value === null ? `null ${sides[column]}` : sides[column], title: text },
+      text,
+    );
   };
   drawRows = () => {
-    const scale = Math.max(1, ((rows.length + 1) * ROW_PIXELS - panel.clientHeight) / Math.max(1, height - panel.clientHeight));
+    const scale = Math.max(
+      1,
+      ((rows.length + 1) * ROW_PIXELS - panel.clientHeight) / Math.max(1, height - panel.clientHeight),
+    );
     const top = panel.scrollTop * scale;
     const first = Math.floor(top / ROW_PIXELS);
     const line = (/** @type {unknown[]} */ row, /** @type {number} */ index) =>
-      html("div", { role: "row", "aria-rowindex": first + index + 2 }, html("div", { class: "faint right" }, String(first + index + 1)), ...row.map(cell));
+      html(
+        "div",
+        { role: "row", "aria-rowindex": first + index + 2 },
+        html("div", { class: "faint right" }, String(first + index + 1)),
+        ...row.map(cell),
+      );
     body.replaceChildren(...rows.slice(first, first + Math.ceil(panel.clientHeight / ROW_PIXELS) + 1).map(line));
     body.style.transform = `translateY(${panel.scrollTop - (top % ROW_PIXELS)}px)`;
   };

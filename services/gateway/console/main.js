@@ -18,7 +18,8 @@ const [cancel, account] = [find("button", "cancel"), find("button", "account")];
 let running = new AbortController();
 let [page, view] = ["query", "grid"];
 
-const body = () => `{"query":${JSON.stringify(editor.text())},"language":"${language.value}","params":${parametersJson()}}`;
+const body = () =>
+  `{"query":${JSON.stringify(editor.text())},"language":"${language.value}","params":${parametersJson()}}`;
 
 /** @type {(text: string, kind?: string) => void} */
 function say(text, kind = "") {
@@ -126,7 +127,8 @@ find("button", "run").onclick = run;
 find("button", "download").onclick = download;
 find("button", "add-parameter").onclick = () => addParameter("").querySelector("input")?.focus();
 // Without HTTPS a page has no clipboard, so the command is shown.
-find("button", "curl").onclick = () => navigator.clipboard?.writeText(curl(body())).then(() => say("Copied")) ?? say(curl(body()));
+find("button", "curl").onclick = () =>
+  navigator.clipboard?.writeText(curl(body())).then(() => say("Copied")) ?? say(curl(body()));
 find("button", "theme").onclick = () => {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;

@@ -31,17 +31,37 @@ async function outputs() {
   }
   const at = (/** @type {string} */ script) => places.get(script) ?? { x: 0, y: 0 };
   const edge = (/** @type {string} */ from, /** @type {string} */ to) => {
-    const [x1, y1, x2, y2] = [at(from).x + CARD.width, at(from).y + CARD.height / 2, at(to).x, at(to).y + CARD.height / 2];
-    return svg("path", { class: "edge", d: `M${x1},${y1} C${x1 + 30},${y1} ${x2 - 30},${y2} ${x2},${y2} m-7,-4 l7,4 l-7,4` });
+    const [x1, y1, x2, y2] = [
+      at(from).x + CARD.width,
+      at(from).y + CARD.height / 2,
+      at(to).x,
+      at(to).y + CARD.height / 2,
+    ];
+    return svg("path", {
+      class: "edge",
+      d: `M${x1},${y1} C${x1 + 30},${y1} ${x2 - 30},${y2} ${x2},${y2} m-7,-4 l7,4 l-7,4`,
+    });
   };
   const card = (/** @type {Script} */ { script, output, built_at, rows, error }) => {
-    const age = built_at ? `${count(rows ?? 0, "row")}, ${ago(built_at)}` : output && "not built in the recorded history";
+    const age = built_at
+      ? `${count(rows ?? 0, "row")}, ${ago(built_at)}`
+      : output && "not built in the recorded history";
     const state = error ? html("div", { class: "failed" }, error) : html("div", {}, age);
-    const node = html("div", { class: output ? "card source" : "card", title: error ?? script }, html("b", {}, output ?? "inlined"), html("div", {}, faint(script)), state);
+    const node = html(
+      "div",
+      { class: output ? "card source" : "card", title: error ?? script },
+      html("b", {}, output ?? "inlined"),
+      html("div", {}, faint(script)),
+      state,
+    );
     Object.assign(node.style, { left: `${at(script).x}px`, top: `${at(script).y}px` });
     return node;
   };
-  const edges = svg("svg", { overflow: "visible" }, ...scripts.flatMap(({ script, reads }) => reads.map((other) => edge(other, script))));
+  const edges = svg(
+    "svg",
+    { overflow: "visible" },
+    ...scripts.flatMap(({ script, reads }) => reads.map((other) => edge(other, script))),
+  );
   return html("div", { class: "graph" }, edges, ...scripts.map(card));
 }
 
@@ -56,7 +76,11 @@ async function models() {
     model.metric && `${model.metric} ${model.validation_score?.toPrecision(3)}`,
     ago(model.created_at),
   ]);
-  return table(["Model", "Version", "Class", "Features", "Score", "Made"], rows, "There is no model. CREATE MODEL trains one.");
+  return table(
+    ["Model", "Version", "Class", "Features", "Score", "Made"],
+    rows,
+    "There is no model. CREATE MODEL trains one.",
+  );
 }
 
 async function activity() {
@@ -69,7 +93,8 @@ async function activity() {
     ago(query.started_at),
     duration(query.elapsed_ms),
     query.rows.toLocaleString("en"),
-    query.status === "running" && html("button", { id: query.id, click: () => call(`v1/queries/${query.id}`, { method: "DELETE" }) }, "Cancel"),
+    query.status === "running" &&
+      html("button", { id: query.id, click: () => call(`v1/queries/${query.id}`, { method: "DELETE" }) }, "Cancel"),
   ]);
   return table(["Status", "Query", "Caller", "Started", "Time", "Rows", ""], rows, "No query has run yet.");
 }

@@ -10,7 +10,16 @@ const pairs = () => [...bar.children].map((pair) => [...pair.querySelectorAll("i
 export function addParameter(name, kind = "added") {
   const value = html("input", { placeholder: "value", "aria-label": `Value of ${name || "the parameter"}` });
   const remove = html("button", { "aria-label": "Remove the parameter", click: () => pair.remove() }, "×");
-  const pair = html("span", { class: kind }, html("input", { value: name, placeholder: "name", "aria-label": "Name" }), " = ", value, " ", remove);
+  /** @type {HTMLElement} */
+  const pair = html(
+    "span",
+    { class: kind },
+    html("input", { value: name, placeholder: "name", "aria-label": "Name" }),
+    " = ",
+    value,
+    " ",
+    remove,
+  );
   return bar.appendChild(pair);
 }
 
@@ -35,5 +44,8 @@ export function parametersJson() {
     }
     return `${JSON.stringify(name.value)}:${value}`;
   };
-  return `{${pairs().filter(([name]) => name.value).map(member).join(",")}}`;
+  return `{${pairs()
+    .filter(([name]) => name.value)
+    .map(member)
+    .join(",")}}`;
 }

@@ -23,7 +23,11 @@ function parse(plan) {
 
 /** @type {(fragment: Fragment) => HTMLElement} */
 function sourceCard({ connection, runs_on, sql, estimated_rows, local, actual }) {
-  const ran = actual && [count(actual.rows, "row"), duration(actual.elapsed_ms), ...(actual.keys ? [`${count(actual.keys, "key")} sent`] : [])];
+  const ran = actual && [
+    count(actual.rows, "row"),
+    duration(actual.elapsed_ms),
+    ...(actual.keys ? [`${count(actual.keys, "key")} sent`] : []),
+  ];
   return html(
     "div",
     { class: "card source" },
@@ -40,7 +44,14 @@ function operatorCard(text) {
   const name = (text.match(/(\w+?)(Exec)?(:|,|$)/)?.[1] ?? text).replace(/([a-z])([A-Z])/g, "$1 $2");
   const [rows, time] = ["output_rows", "elapsed_compute"].map((metric) => text.match(`${metric}=([^,\\]]+)`)?.[1]);
   const mode = text.match(/mode=(Partial|Final)/)?.[1].toLowerCase();
-  return html("div", { class: "card", title: text }, html("b", {}, name), mode && faint(` ${mode}`), rows && faint(` · ${rows} rows`), time && faint(`, ${time}`));
+  return html(
+    "div",
+    { class: "card", title: text },
+    html("b", {}, name),
+    mode && faint(` ${mode}`),
+    rows && faint(` · ${rows} rows`),
+    time && faint(`, ${time}`),
+  );
 }
 
 /** @type {(explanation: {plan: string, fragments: Fragment[]}) => void} */
@@ -51,9 +62,18 @@ export function showPlan({ plan, fragments }) {
     const fragment = text.includes("Fragment: ") ? waiting.shift() : undefined;
     const below = inputs.flatMap(nodes);
     if (PLUMBING.test(text) && below.length) return below;
-    return [html("li", {}, fragment ? sourceCard(fragment) : operatorCard(text), below.length > 0 && html("ul", {}, ...below))];
+    return [
+      html(
+        "li",
+        {},
+        fragment ? sourceCard(fragment) : operatorCard(text),
+        below.length > 0 && html("ul", {}, ...below),
+      ),
+    ];
   };
   const roots = parse(plan).flatMap(nodes);
   // Under a policy, the plan is shown as it was written, without the fragments in their places.
-  find("div", "plan").replaceChildren(html("ul", { class: "tree" }, ...roots, ...waiting.map((own) => html("li", {}, sourceCard(own)))));
+  find("div", "plan").replaceChildren(
+    html("ul", { class: "tree" }, ...roots, ...waiting.map((own) => html("li", {}, sourceCard(own)))),
+  );
 }

@@ -6,11 +6,15 @@ const SQL = `ALL ALTER ANALYZE AND AS ASC BETWEEN BY CASE CAST CREATE CROSS DELE
   EXCEPT EXISTS EXPLAIN FALSE FROM FULL FUNCTION GROUP HAVING ILIKE IN INNER INSERT INTERSECT INTERVAL INTO IS JOIN LEFT
   LIKE LIMIT MERGE MODEL NOT NULL OFFSET ON OR ORDER OVER PARTITION PIVOT PREDICT REPLACE RIGHT SELECT SET SHOW TABLE
   TABLES THEN TRUE UNION UPDATE USING VALUES VIEW WHEN WHERE WITH`.split(/\s+/);
-const COMPREHENSION = `False None True and as asc at by count desc else end except exact filter following for group if in
-  is lambda let match not only or order partial previous select sliding start try tumbling when where window`.split(/\s+/);
+const COMPREHENSION =
+  `False None True and as asc at by count desc else end except exact filter following for group if in
+  is lambda let match not only or order partial previous select sliding start try tumbling when where window`.split(
+    /\s+/,
+  );
 
 // Comments, strings, variables, numbers and words. Anything else stands alone.
-const SQL_TOKEN = /(--.*|\/\*[^]*?(?:\*\/|$))|('[^']*'?)|([$@][\w.]+)|(\d[\d.]*)|([\p{L}_][\p{L}\d_]*|"[^"]*"?)|\s+|[^]/gu;
+const SQL_TOKEN =
+  /(--.*|\/\*[^]*?(?:\*\/|$))|('[^']*'?)|([$@][\w.]+)|(\d[\d.]*)|([\p{L}_][\p{L}\d_]*|"[^"]*"?)|\s+|[^]/gu;
 const PYTHON_TOKEN = /(#.*)|('(?:\\.|[^'\n])*'?|"(?:\\.|[^"\n])*"?)|(\b\B)|(\d[\d.]*)|([\p{L}_][\p{L}\d_]*)|\s+|[^]/gu;
 const KINDS = ["comment", "string", "variable", "number", "word"];
 
