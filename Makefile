@@ -62,5 +62,6 @@ lint: tools
 	npx eslint
 	npx tsc
 
-bench: tools build
+bench: tools
+	cargo build --locked --release --features odbc
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/release/weir python -m bench $(ARGS)

@@ -92,7 +92,9 @@ def soak(bench: Bench) -> Iterator[Figure]:
                 clients = [pool.submit(client, seed) for seed in range(2)]
                 for _ in range(SOAK_SAMPLES):
                     time.sleep((SOAK_SECONDS - 5) / SOAK_SAMPLES)
-                    backends = servers.run("psql", bench.data.sales_url, "-Atc", "SELECT count(*) FROM pg_stat_activity")
+                    backends = servers.run(
+                        "psql", bench.data.sales_url, "-Atc", "SELECT count(*) FROM pg_stat_activity"
+                    )
                     descriptors = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in server.pids)
                     samples.append((round(sum(map(resident_megabytes, server.pids))), descriptors, int(backends)))
             rounds = sum(each.result() for each in clients)

@@ -39,7 +39,7 @@ def test_the_dashboard_shows_its_tenant_alone(demo, monkeypatch):
     ):
         script = demo / "site/dashboard.js"
         script.write_text(script.read_text().replace("localhost:8080", server.http))
-        for country in ["JP", "US"]:
+        for country in ["DE", "US"]:
             token = servers.run(
                 weir.binary(), "token", "--project", demo, "--role", "tenant", "--claim", f"country={country}"
             )

@@ -206,3 +206,13 @@ def test_no_text_becomes_a_formula_in_a_spreadsheet(lake):
     for content in [download(lake, sql, "excel-csv"), download(lake, sql, "csv", **{"sec-fetch-mode": "navigate"})]:
         head, row = csv.reader(io.StringIO(content.decode("utf-8-sig")))
         assert (head[0], row[:3], row[-1]) == ("'@name", ["'=1+1", "007", "-5"], "a;'=b")
+
+
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrow_that_claims_a_huge_length_is_refused(lake, new_writer):
+    rows, out = pa.table({"x": range(12345)}), io.BytesIO()
+    with new_writer(out, rows.schema) as writer:
+        writer.write(rows)
+    content = out.getvalue().replace((8 * 12345).to_bytes(8, "little"), (2**60).to_bytes(8, "little"))
+    with pytest.raises(RuntimeError, match="past its end"):
+        lake.rest(f"FROM {table(lake, 'arrow', content)}")

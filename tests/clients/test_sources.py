@@ -138,3 +138,8 @@ def test_ado_strings_name_their_database_and_no_error_has_a_password(tmp_path):
     kinds = {"accounting": "oracle", "web_events": "sqlserver", "warehouse": "redshift", "other": "odbc"}
     assert found == {name: (kind, "source_unavailable") for name, kind in kinds.items()}
     assert "hunter2" not in reply.text
+
+
+@pytest.mark.parametrize("connection", ["redshift", "odbc_postgres"])
+def test_a_char_loses_its_padding_and_nothing_else(sources, connection):
+    assert sources.rest(f"@{connection}(SELECT CAST(' a' AS char(5)) AS c)", "mql") == [(" a",)]

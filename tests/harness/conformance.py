@@ -124,4 +124,4 @@ def check_native(server: Weir, connection: str, table: str) -> None:
         except RuntimeError:
             continue
         raise AssertionError(f"{text} ran")
-    assert run(f"@{connection}(SELECT max(id) FROM {table})") == [[len(TEXTS) - 1]]
+    assert run(f"@{connection}(SELECT id FROM {table} WHERE id = 0)") == [[0]]

@@ -17,7 +17,7 @@ import adbc_driver_flightsql.dbapi
 
 from .servers import daemon
 
-LISTENING = re.compile(r"listening on https?://(\S+) and grpc\S*://(\S+)\n")
+LISTENING = re.compile(r"listening on https?://(\S+) and grpc\S*://([^\s\"]+)[\n\"]")
 
 
 def binary() -> str:

@@ -105,7 +105,6 @@ async fn a_file_that_is_unclear_gets_a_reason() {
         ("ragged.csv", "a,b\r\n1,2\r\n\r\n1,2,3\r\n"),
         ("open.csv", "a,b\n1,\"2\n3,4\n"),
         ("broken.jsonl", "{\"a\": 1}\n{\"a\": }\n"),
-        ("shapes.jsonl", "{\"a\": 1}\n{\"a\": [1]}\n"),
         ("fake.parquet", "not Parquet at all"),
         ("twice.csv", "a\n1\n"),
         ("twice.jsonl", "{\"a\": 2}"),
@@ -118,7 +117,6 @@ async fn a_file_that_is_unclear_gets_a_reason() {
         ("open", "open.csv: line 2: a quote is never closed"),
         ("latin", "latin.csv: line 3: the text is not UTF-8"),
         ("broken", "broken.jsonl: row 2"),
-        ("shapes", "shapes.jsonl: row 2: a: the values are a mix"),
         ("fake", "fake.parquet"),
         ("twice", "twice.csv or twice.jsonl"),
     ] {

@@ -43,9 +43,9 @@ def fill(api):
     post("datasets/d/tables", {"tableReference": {"tableId": "t"}, "schema": {"fields": fields}})
     post("datasets/d/tables/t/insertAll", {"rows": [{"json": row} for row in conformance.ROWS.to_pylist()]})
     tags = {"name": "tags", "type": "STRING", "mode": "REPEATED"}
-    fields = [{"name": "r", "type": "RECORD", "fields": [tags, {"name": "at", "type": "TIMESTAMP"}]}]
+    fields = [{"name": "r", "type": "RECORD", "fields": [tags, {"name": "moment", "type": "TIMESTAMP"}]}]
     post("datasets/d/tables", {"tableReference": {"tableId": "nested"}, "schema": {"fields": fields}})
-    row = {"r": {"tags": ["a", "b"], "at": "2026-01-02T03:04:05.678901Z"}}
+    row = {"r": {"tags": ["a", "b"], "moment": "2026-01-02T03:04:05.678901Z"}}
     post("datasets/d/tables/nested/insertAll", {"rows": [{"json": row}]})
 
 
@@ -80,7 +80,7 @@ def test_native_fragments(server):
 
 
 def test_nested_types(server):
-    assert server.rest("FROM bq.d.nested") == [({"tags": ["a", "b"], "at": "2026-01-02T03:04:05.678901Z"},)]
+    assert server.rest("FROM bq.d.nested") == [({"tags": ["a", "b"], "moment": "2026-01-02T03:04:05.678901Z"},)]
 
 
 def test_a_passing_failure_is_tried_again_and_a_lasting_one_is_reported(server):

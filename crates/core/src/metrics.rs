@@ -30,6 +30,7 @@ pub struct Metrics {
     pub errors: By<Counter>,
     pub cache: By<Counter>,
     pub retries: Counter,
+    pub source_rows: By<Counter>,
     pub source_bytes: By<Counter>,
     pub connections_in_use: By<Gauge>,
     pub query_memory_bytes: Gauge,
@@ -41,6 +42,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     errors: By::new("code", Counter::default),
     cache: By::new("outcome", Counter::default),
     retries: Counter::default(),
+    source_rows: By::new("connection", Counter::default),
     source_bytes: By::new("connection", Counter::default),
     connections_in_use: By::new("connection", Gauge::default),
     query_memory_bytes: Gauge::default(),
@@ -58,6 +60,7 @@ pub fn text() -> String {
     registry.register("errors", "Queries that failed before their answer began", all.errors.1.clone());
     registry.register("cache", "Answers, by whether the result cache had them", all.cache.1.clone());
     registry.register("retries", "Reads that ran again because a service was lost", all.retries.clone());
+    registry.register("source_rows", "Rows that fragments gave", all.source_rows.1.clone());
     registry.register("source_bytes", "Bytes of rows that fragments gave", all.source_bytes.1.clone());
     registry.register(
         "connections_in_use",

@@ -181,10 +181,14 @@ impl Connectors for Worker {
     async fn scan(&self, fragment: Fragment) -> Result<Rows> {
         let in_connection = in_connection(&fragment.connection);
         let connector = self.connector(&fragment.connection)?;
-        let bytes = METRICS.source_bytes.of(&fragment.connection);
+        let [rows, bytes] =
+            [&METRICS.source_rows, &METRICS.source_bytes].map(|all| all.of(&fragment.connection));
         let step = self.step("source scan", &fragment.connection).with("db.query.text", &fragment.sql);
         let Rows { schema, batches } = step.stream(connector.scan(fragment)).await.map_err(&in_connection)?;
-        let counted = batches.inspect_ok(move |batch| _ = bytes.inc_by(weir_core::size_of(batch) as u64));
+        let counted = batches.inspect_ok(move |batch| {
+            rows.inc_by(batch.num_rows() as u64);
+            bytes.inc_by(weir_core::size_of(batch) as u64);
+        });
         Ok(Rows::new(schema, counted).map_err(in_connection))
     }
 

@@ -53,7 +53,7 @@ export function duration(milliseconds) {
     [1000, "s"],
   ];
   const [size, unit] = units.find(([size]) => milliseconds >= size) ?? [1, "ms"];
-  return `${Number((milliseconds / size).toPrecision(3))} ${unit}`;
+  return `${Number((milliseconds / size).toPrecision(3))}\u00a0${unit}`;
 }
 
 /**

@@ -22,11 +22,18 @@ export const isNumeric = ({ columns, rows }, column) =>
 export function showGrid(result) {
   const { columns, rows } = result;
   const sides = columns.map((_, index) => (isNumeric(result, index) ? "right" : ""));
+  // JSON drops the zeros at the end of an amount.
+  const places = columns.map(({ type }) => Number(/^decimal\(\d+,([1-4])\)$/.exec(type)?.[1] ?? 0));
+  /** @type {(value: unknown, column: number) => string} */
+  const written = (value, column) =>
+    typeof value === "number" && places[column] && Math.abs(value) < 1e11
+      ? value.toFixed(places[column])
+      : shown(value);
   const sample = rows.filter(
     (_, index) => index < 100 || index % Math.ceil(rows.length / 100) === 0 || index === rows.length - 1,
   );
   const widths = columns.map(({ name }, index) =>
-    Math.min(60, Math.max(name.length, ...sample.map((row) => shown(row[index]).length))),
+    Math.min(60, Math.max(name.length, ...sample.map((row) => written(row[index], index).length))),
   );
   const names = columns.map(({ name, type }, index) =>
     html("div", { role: "columnheader", class: sides[index], title: type }, name),
@@ -47,7 +54,7 @@ export function showGrid(result) {
 
   /** @type {(value: unknown, column: number) => HTMLElement} */
   const cell = (value, column) => {
-    const text = shown(value).slice(0, MAX_CELL_CHARACTERS);
+    const text = written(value, column).slice(0, MAX_CELL_CHARACTERS);
     return html(
       "div",
       { role: "cell", class: value === null ? `null ${sides[column]}` : sides[column], title: text },

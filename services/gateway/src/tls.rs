@@ -9,6 +9,7 @@ use axum::serve::Listener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::server::TlsStream;
@@ -35,11 +36,9 @@ impl Certificate {
             .map_err(|_| invalid(&tls.cert, &"it is not PEM"))?;
         let private = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| invalid(&tls.key, &"it holds no private key in PEM"))?;
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but it is the provider that the drivers use"
-        )]
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| invalid(&tls.cert, &error))?
             .with_no_client_auth()
             .with_single_cert(chain, private)
             .map_err(|error| invalid(&tls.cert, &error))?;

@@ -67,7 +67,7 @@ async fn a_table_follows_its_files_unless_it_persists() {
             ("CREATE OR REPLACE TABLE held WITH (location = 'in/none.csv')", "none.csv"),
             ("CREATE TABLE t WITH (location = '../outside.csv')", "outside.csv"),
             ("CREATE TABLE t WITH (location = 'connections.json')", "connections.json"),
-            ("CREATE TABLE t WITH (location = '*.toml', format = 'csv')", "no Parquet, CSV or JSON file"),
+            ("CREATE TABLE t WITH (location = '*.toml', format = 'csv')", "no data file"),
             ("INSERT INTO live VALUES (1, 'a')", "live"),
         ])
         .await;

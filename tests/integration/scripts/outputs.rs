@@ -163,7 +163,7 @@ async fn ado_strings_connect() {
         "named": format!("Provider=PostgreSQL OLE DB Provider;Data Source=127.0.0.1;{}", parts(0)),
         "told": {"url": format!("server=127.0.0.1;SslMode=Required;{}", parts(1)), "provider": "MariaDB"},
         "file": "Data Source=lite.db;Version=3;",
-        "unclear": "data source=db;user id=app;password=hunter2",
+        "unclear": "server=db;user id=app;password=hunter2",
         "xdb-query": "<its own warehouse>",
     });
     project.write("connections.json", connections.to_string());

@@ -5,6 +5,7 @@ mod csv;
 mod excel;
 mod hive_text;
 mod input;
+mod ipc;
 mod json;
 mod spelling;
 mod typed;

@@ -1,10 +1,7 @@
 //! The formats that carry their own types: Arrow, ORC, and Parquet where it is loaded and not queried.
 
-use std::io::{Read, Seek};
-
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader, new_null_array};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use weir_core::{BATCH_ROWS, Code, Result, Rows, runtime, types};
 
@@ -15,7 +12,7 @@ use crate::Format;
 type Opened = (Box<dyn RecordBatchReader + Send>, usize);
 
 fn open(input: &Input) -> Result<Opened> {
-    let (mut file, format) = (input.seekable()?, input.kind.format);
+    let (file, format) = (input.seekable()?, input.kind.format);
     let opened = || -> Result<Opened, Box<dyn std::error::Error>> {
         if format == Format::Parquet {
             let reader = ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(BATCH_ROWS);
@@ -27,12 +24,8 @@ fn open(input: &Input) -> Result<Opened> {
             let count = reader.total_row_count() as usize;
             return Ok((Box::new(reader), count));
         }
-        let (mut magic, bytes) = ([0; 6], file.metadata()?.len() as usize);
-        file.read_exact(&mut magic).and_then(|()| file.rewind())?;
-        let reader: Box<dyn RecordBatchReader + Send> = match &magic {
-            b"ARROW1" => Box::new(FileReader::try_new_buffered(file, None)?),
-            _ => Box::new(StreamReader::try_new_buffered(file, None)?),
-        };
+        let bytes = file.metadata()?.len() as usize;
+        let reader = super::ipc::open(file)?;
         let count = bytes / (8 * reader.schema().fields().len().max(1));
         Ok((reader, count))
     };

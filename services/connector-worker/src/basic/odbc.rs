@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow_odbc::odbc_api::DataType::{Char, WChar};
 use arrow_odbc::odbc_api::{self, ConnectionOptions, Cursor, ResultSetMetadata};
 use arrow_odbc::{OdbcReaderBuilder, arrow_schema_from};
 use async_trait::async_trait;
@@ -55,10 +56,11 @@ impl Server for Odbc {
     type Connection = Connection;
 
     async fn connect(&self) -> Result<(Connection, i64)> {
-        let text = self.0.clone();
+        // MariaDB's driver ignores the length that it is given, and reads on to a NUL.
+        let text = format!("{}\0", self.0);
         let connect = move || {
             let connection = odbc_api::environment()?
-                .connect_with_connection_string(&text, ConnectionOptions::default())?;
+                .connect_with_connection_string(&text[..text.len() - 1], ConnectionOptions::default())?;
             if ["MySQL", "MariaDB"].contains(&&*connection.database_management_system_name()?) {
                 connection.execute(MYSQL_SESSION, (), None)?;
             }
@@ -97,13 +99,29 @@ fn fetched(result: &mut impl ResultSetMetadata) -> Result<Schema> {
     Ok(Schema::new(schema.fields().iter().zip(1..).map(field).collect::<Result<Vec<_>>>()?))
 }
 
+fn is_sqlite(connection: &odbc_api::Connection) -> Result<bool, odbc_api::Error> {
+    Ok(connection.database_management_system_name()? == "SQLite")
+}
+
+/// The library's own trimming takes the spaces in front too.
+fn unpadded(values: &ArrayRef) -> ArrayRef {
+    let Some(texts) = values.as_string_opt::<i32>() else { return values.clone() };
+    Arc::new(texts.iter().map(|text| Some(text?.trim_end_matches(' '))).collect::<StringArray>())
+}
+
 /// Each table's schema, its name and its kind.
 fn list(connection: &odbc_api::Connection) -> Result<Vec<[String; 3]>, odbc_api::Error> {
     let (catalog, mut statement) =
         (connection.current_catalog().unwrap_or_default(), connection.preallocate()?);
-    let is_sqlite = connection.database_management_system_name()? == "SQLite";
-    let (mut rows, mut tables) =
-        (statement.tables_cursor(if is_sqlite { "" } else { &catalog }, "%", "%", "TABLE,VIEW")?, Vec::new());
+    let (mut rows, mut tables) = (
+        statement.tables_cursor(
+            if is_sqlite(connection)? { "" } else { &catalog },
+            "%",
+            "%",
+            "TABLE,VIEW",
+        )?,
+        Vec::new(),
+    );
     while let Some(mut row) = rows.next_row()? {
         let mut texts = [Vec::new(), Vec::new(), Vec::new()];
         (2..).zip(&mut texts).try_for_each(|(column, text)| row.get_text(column, text).map(drop))?;
@@ -127,8 +145,16 @@ impl Driver for Odbc {
             let Some(mut cursor) = connection.execute(&sql, (), None).map_err(failure)? else {
                 return Ok(());
             };
+            // SQLite pads nothing, and its driver calls every text a CHAR.
+            let pads = !is_sqlite(connection).map_err(failure)?;
+            let is_padded =
+                |number| Ok(pads && matches!(cursor.col_data_type(number)?, Char { .. } | WChar { .. }));
+            let padded = (1..=schema.fields().len() as u16)
+                .map(is_padded)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(failure)?;
             let mut reader = OdbcReaderBuilder::new();
-            reader.with_schema(fetched(&mut cursor)?.into()).trim_fixed_sized_characters(true);
+            reader.with_schema(fetched(&mut cursor)?.into());
             reader.with_max_text_size(MAX_VALUE_BYTES).with_max_binary_size(MAX_VALUE_BYTES);
             reader.with_max_num_rows_per_batch(BATCH_ROWS).with_max_bytes_per_batch(BUFFER_BYTES);
             for batch in reader.build(cursor).map_err(|error| Code::SourceError.error(error))? {
@@ -136,8 +162,10 @@ impl Driver for Odbc {
                 let columns = batch
                     .columns()
                     .iter()
+                    .zip(&padded)
+                    .map(|(values, is_padded)| if *is_padded { unpadded(values) } else { values.clone() })
                     .zip(schema.fields())
-                    .map(|(values, field)| weir_engine::cast_losslessly(values, field, 0));
+                    .map(|(values, field)| weir_engine::cast_losslessly(&values, field, 0));
                 output
                     .blocking_send(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)?;
             }
@@ -202,14 +230,18 @@ impl Driver for Odbc {
             let mut statement = connection.prepare(&sql).map_err(failure)?;
             let declared = arrow_schema_from(&mut statement, None, false)
                 .map_err(|error| Code::SourceError.error(error))?;
-            Ok((declared, fetched(&mut statement)?))
+            Ok((declared, fetched(&mut statement)?, is_sqlite(connection).map_err(failure)?))
         });
         let described = described.await;
         lease.release();
-        let (declared, fetched) = described?;
+        let (declared, fetched, is_sqlite) = described?;
         let column = |(declared, fetched): (&Arc<Field>, &Arc<Field>)| match fetched.data_type() {
             // How a server of unknown make compares anything else is not known.
             DataType::Int64 => Column::plain(fetched.name(), DataType::Int64),
+            // SQLite keeps a double, and its driver makes up the digits.
+            _ if declared.data_type().is_decimal() && is_sqlite => {
+                Column::opaque(fetched.name(), DataType::Float64)
+            }
             _ if declared.data_type().is_decimal() => {
                 Column::opaque(fetched.name(), declared.data_type().clone())
             }

@@ -115,7 +115,10 @@ impl TableProvider for FragmentTable {
         let kept = projection.map(Vec::as_slice);
         let (select, estimate) = (self.select.clone().keep(kept), self.estimate.clone().keep(kept));
         let statistics = statistics(&estimate, &schema);
-        let division = match state.config().get_extension::<Spread>() {
+        // A plan that had to be made again for one partition stays on one node.
+        let spread =
+            state.config().get_extension::<Spread>().filter(|_| state.config().target_partitions() > 1);
+        let division = match spread {
             Some(spread) => Division::of(&select, estimate.rows, spread.rows).await?,
             None => None,
         };
