@@ -32,9 +32,10 @@ pub fn parse_with<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, Par
     let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.and_then(|token| Span::new(token.span.end.line, token.span.end.column));
 
-    let mut parser = Parser::new(&dialect)
-        .with_recursion_limit(MAX_PARSER_DEPTH)
-        .with_tokens_with_locations(shorthand::complete(crate::predict::as_table_function(tokens)));
+    let tokens =
+        shorthand::select_before_where(shorthand::complete(crate::predict::as_table_function(tokens)));
+    let mut parser =
+        Parser::new(&dialect).with_recursion_limit(MAX_PARSER_DEPTH).with_tokens_with_locations(tokens);
     read(&mut parser).map_err(|error| parser_error(error).at(end))
 }
 

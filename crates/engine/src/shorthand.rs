@@ -55,6 +55,36 @@ pub(crate) fn complete(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     completed
 }
 
+/// Makes `FROM t WHERE` into `FROM t SELECT * WHERE`, which the parser takes.
+pub(crate) fn select_before_where(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    use Keyword::{ALL, DELETE, EXCEPT, FROM, INTERSECT, NoKeyword, SELECT, SHOW, UNION, UPDATE, WHERE};
+    let mut completed = Vec::with_capacity(tokens.len());
+    // For each open bracket, the word that began its query.
+    let (mut outer, mut began, mut previous) = (Vec::new(), NoKeyword, [NoKeyword; 2]);
+    for token in tokens {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { NoKeyword };
+        let follows_query =
+            matches!(previous, [_, UNION | INTERSECT | EXCEPT] | [UNION | INTERSECT | EXCEPT, ALL]);
+        match (&token.token, keyword) {
+            (Token::LParen, _) => outer.push(std::mem::replace(&mut began, NoKeyword)),
+            (Token::RParen, _) => began = outer.pop().unwrap_or(NoKeyword),
+            (_, SELECT | DELETE | UPDATE | SHOW) => began = keyword,
+            (_, FROM) if began == NoKeyword || follows_query => began = FROM,
+            (_, WHERE) if began == FROM => {
+                let added = [Token::make_keyword("SELECT"), Token::Mul];
+                completed.extend(added.map(|added| TokenWithSpan::new(added, token.span)));
+                began = SELECT;
+            }
+            _ => {}
+        }
+        if !matches!(token.token, Token::Whitespace(_)) {
+            previous = [previous[1], keyword];
+        }
+        completed.push(token);
+    }
+    completed
+}
+
 pub(crate) struct Shorthand;
 
 impl VisitorMut for Shorthand {

@@ -17,6 +17,8 @@ use crate::config::Config;
 
 /// Firewalls forget quiet connections without telling either end.
 const MAX_IDLE: Duration = Duration::from_secs(240);
+/// A connection that has only just answered, as between the steps of one query, is spared the round trip of a test.
+const JUST_USED: Duration = Duration::from_millis(2);
 
 #[async_trait]
 pub(crate) trait Server: Send + Sync + 'static {
@@ -83,8 +85,8 @@ impl<S: Server> Pool<S> {
     async fn session(&self) -> Result<Session<S>> {
         self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
         loop {
-            let Some((mut session, _)) = self.idle.lock().pop() else { break };
-            if S::is_alive(&mut session.connection).await {
+            let Some((mut session, since)) = self.idle.lock().pop() else { break };
+            if since.elapsed() < JUST_USED || S::is_alive(&mut session.connection).await {
                 return Ok(session);
             }
         }
