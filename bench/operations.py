@@ -23,8 +23,8 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def resident_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+def resident_megabytes(pid: int, kind: str = "VmRSS") -> float:
+    return int(re.findall(rf"{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 def workers(bench: Bench) -> Iterator[Figure]:
@@ -39,8 +39,8 @@ def workers(bench: Bench) -> Iterator[Figure]:
                 tpch.check_same(name, server.rest(sql), answers[name])
             elapsed = duration(time.perf_counter() - started)
             shares = [
-                f"{each.metric('source_rows_total') / 1e6:.1f}M rows, {each.metric('source_bytes_total') / 1e6:.0f} MB, "
-                f"{cpu_seconds(each.pids[0]):.1f} s"
+                f"{each.metric('source_rows_total') / 1e6:.1f}M rows, "
+                f"{each.metric('source_bytes_total') / 1e6:.0f} MB, {cpu_seconds(each.pids[0]):.1f} s"
                 for each in server.parts[:count]
             ]
             planner = f"the planner {cpu_seconds(server.parts[-2].pids[0]):.1f} s"
@@ -56,8 +56,11 @@ def rest(_: Bench) -> Iterator[Figure]:
             times.append(time.perf_counter() - started)
         yield Figure('`weir query "select 1"`', duration(statistics.median(times)))
         with weir.serve(project) as server:
+            [pid] = server.pids
+            idle = f"{resident_megabytes(pid):.0f} MB"
             server.rest("SELECT 1")
-            yield Figure("An idle server", f"{resident_megabytes(server.pids[0]):.0f} MB")
+            later = f"{resident_megabytes(pid):.0f} MB after a query, of which {resident_megabytes(pid, 'RssAnon'):.0f}"
+            yield Figure("An idle server", idle, f"{later} are not the binary's own pages")
 
 
 def soak(bench: Bench) -> Iterator[Figure]:

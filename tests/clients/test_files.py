@@ -216,3 +216,21 @@ def test_arrow_that_claims_a_huge_length_is_refused(lake, new_writer):
     content = out.getvalue().replace((8 * 12345).to_bytes(8, "little"), (2**60).to_bytes(8, "little"))
     with pytest.raises(RuntimeError, match="past its end"):
         lake.rest(f"FROM {table(lake, 'arrow', content)}")
+
+
+def test_a_row_of_totals_and_a_cover_sheet_are_named_and_an_option_settles_each(lake):
+    content = "item,n,note\na,1,x\nb,#DIV/0!,\nc,2,\nTotal:,3,\n\n"
+    with pytest.raises(RuntimeError, match=r"line 5: the last row looks like the totals.*skip_totals"):
+        lake.rest(f"FROM {table(lake, 'csv', content)}")
+    for skips, total in [("true", 3), ("false", 6)]:
+        assert lake.rest(f"SELECT sum(n) FROM {table(lake, 'csv', content, f'skip_totals = {skips}')}") == [(total,)]
+    assert len(lake.rest("FROM " + table(lake, "csv", "firm,n,country\nShell,1,UK\nTotal,2,France"))) == 2
+
+    book = openpyxl.Workbook()
+    book.active.append(["Exported today"])
+    sheet = book.create_sheet("Sales")
+    for row in [NAMES, *ROWS]:
+        sheet.append(row)
+    with pytest.raises(RuntimeError, match="only a cover for the sheet Sales"):
+        read(lake, "xlsx", saved(book))
+    assert read(lake, "xlsx", saved(book), "sheet = 'Sales'") == EXPECTED

@@ -75,9 +75,12 @@ fn file_table(mut options: Options) -> Result<FileTable> {
         .filter(|row| row.as_u64() > Some(0))
         .map_or(Ok(()), |_| Err(Code::Unsupported.error("header takes true or false")))?;
     reading.extend(header.map(|header| ("header".into(), header.into())));
-    for (name, own) in
-        [("day_first", "day_first"), ("dayfirst", "day_first"), ("decimal_comma", "decimal_comma")]
-    {
+    for (name, own) in [
+        ("day_first", "day_first"),
+        ("dayfirst", "day_first"),
+        ("decimal_comma", "decimal_comma"),
+        ("skip_totals", "skip_totals"),
+    ] {
         reading.extend(options.take::<bool>(name)?.map(|value| (own.into(), value.into())));
     }
     for (name, own) in

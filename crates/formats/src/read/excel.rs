@@ -65,17 +65,27 @@ fn convert<F: Read + Seek, B: Reader<F>>(
             sheets.retain(|sheet| sheet.name == name);
         }
     }
-    for sheet in sheets {
+    // Columns that are empty throughout are only the layout.
+    let used_columns = |book: &mut B, sheet: &str| {
         let mut columns = std::collections::BTreeSet::new();
-        each_cell(&mut book, &sheet.name, &mut |(_, column), value| {
+        each_cell(book, sheet, &mut |(_, column), value| {
             columns.extend(text(value).map(|_| column));
             Ok(())
-        })?;
+        })
+        .map(|()| Vec::from_iter(columns))
+    };
+    for (index, sheet) in sheets.iter().enumerate() {
+        let columns = used_columns(&mut book, &sheet.name)?;
         if columns.is_empty() {
             continue;
         }
-        // Columns that are empty throughout are only the layout.
-        let columns: Vec<_> = columns.into_iter().collect();
+        for later in sheets[index + 1..].iter().filter(|_| columns.len() == 1) {
+            if used_columns(&mut book, &later.name)?.len() > 1 {
+                let detail =
+                    format!("the sheet {} may be only a cover for the sheet {}", sheet.name, later.name);
+                return Err(Code::InvalidValue.error(detail).with_hint("name one in the option sheet"));
+            }
+        }
         return input.converted(|out| {
             let (mut line, mut cells) = (0, vec![String::new(); columns.len()]);
             let mut end_row = |cells: &mut Vec<String>, breaks: u32| {

@@ -44,6 +44,9 @@ pub struct Options {
     /// Whether a row names the columns. If not, they are column1, column2 and so on
     #[arg(long, value_name = "BOOL")]
     pub header: Option<bool>,
+    /// Whether to leave out a last row that is labelled Total
+    #[arg(long, value_name = "BOOL")]
+    pub skip_totals: Option<bool>,
     /// Of a text file that is not in UTF-8, such as windows-1252
     #[arg(long)]
     pub encoding: Option<String>,

@@ -214,7 +214,9 @@ fn negative(text: &str, convention: Convention) -> Option<Reading<'_>> {
 
 fn word(text: &str) -> Option<Reading<'_>> {
     let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if is(&["", "null", "na", "n/a", "#n/a", "\\N"]) {
+    if is(&["", "null", "na", "n/a", "\\N"])
+        || is(&["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"])
+    {
         Some((Kind::Missing, "".into()))
     } else if is(&["true", "false"]) {
         Some((Kind::Boolean, text.into()))

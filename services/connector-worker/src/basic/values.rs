@@ -76,11 +76,13 @@ impl<'a> Value<'a> {
             Self::Text(text) => text,
             _ => return Err(WRONG_WIDTH),
         };
+        if !text.contains(' ') {
+            return text.parse::<NaiveDate>().map(Into::into).map_err(|_| OUT_OF_RANGE);
+        }
         (NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f"))
             .or_else(|_| {
                 DateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f%#z").map(|time| time.naive_utc())
             })
-            .or_else(|_| text.parse::<NaiveDate>().map(Into::into))
             .map_err(|_| OUT_OF_RANGE)
     }
 

@@ -1,5 +1,6 @@
 //! Cuts a CSV file into blocks of whole rows, which the cores then take side by side.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use weir_core::{Code, Error, Result, runtime};
 use super::cells::Cell;
 use super::layout::Layout;
 use crate::Format;
-use crate::read::{Input, Options, unreadable};
+use crate::read::{Guess, Input, Options, unreadable};
 
 const BLOCK_BYTES: usize = 1 << 20;
 const MAX_ROW_BYTES: usize = 256 << 20;
@@ -22,6 +23,7 @@ struct Block {
     /// The first block also holds the header.
     start: usize,
     first_line: usize,
+    is_last: bool,
     layout: Arc<Layout>,
 }
 
@@ -46,8 +48,21 @@ fn malformed(line: usize, what: impl std::fmt::Display) -> Error {
     Code::InvalidValue.error(format!("line {line}: {what}"))
 }
 
+/// Taken for data, such a row would double every sum. It has its label, some numbers and nothing else.
+fn is_totals(row: &[Cell], text: &str) -> bool {
+    let mut values = row.iter().filter_map(|cell| cell.value(text)).filter(|value| !value.trim().is_empty());
+    let label = values.next().unwrap_or_default().trim().trim_end_matches(':').to_lowercase();
+    let is_number = |value: Cow<str>| {
+        let mut guess = Guess::default();
+        guess.add(&value);
+        guess.is_number()
+    };
+    let mut values = values.peekable();
+    ["total", "totals", "grand total"].contains(&&*label) && values.peek().is_some() && values.all(is_number)
+}
+
 impl Block {
-    fn grid(&self) -> Result<Grid<'_>> {
+    fn grid(&self, skips_totals: Option<bool>) -> Result<Grid<'_>> {
         let line = |at: usize| self.first_line + memchr_iter(b'\n', &self.bytes[..at]).count();
         let text = str::from_utf8(&self.bytes).map_err(|error| error.valid_up_to());
         let text = text.and_then(|text| memchr(0, &self.bytes).map_or(Ok(text), Err)).map_err(|at| {
@@ -78,6 +93,19 @@ impl Block {
                 format!("the row has {count} fields and the header {width}"),
             ));
         }
+        let last = cells.len().saturating_sub(width);
+        if self.is_last && is_totals(&cells[last..], text) {
+            let unsettled = || {
+                malformed(
+                    line(self.start + cells[last].start()),
+                    "the last row looks like the totals of the others",
+                )
+                .with_hint("set the option skip_totals to true or false")
+            };
+            if skips_totals.ok_or_else(unsettled)? {
+                cells.truncate(last);
+            }
+        }
         Ok(Grid { text, layout: &self.layout, cells })
     }
 }
@@ -105,6 +133,7 @@ fn cut(input: &Input, mut options: Options, mut emit: impl FnMut(Block) -> Resul
                 bytes: std::mem::replace(&mut bytes, rest),
                 start,
                 first_line,
+                is_last: has_ended,
                 layout: layout.clone(),
             })?;
             (known, first_line) = (Some(layout), first_line + lines);
@@ -127,6 +156,7 @@ pub(super) fn each<T: Send + 'static>(
     is_wanted: impl Fn(usize) -> bool + Send + 'static,
     work: impl Fn(Grid) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
+    let skips_totals = options.skip_totals;
     let blocks = runtime::produce_blocking(move |output| {
         let mut numbers = 0..;
         cut(&input, options, |block| {
@@ -136,7 +166,7 @@ pub(super) fn each<T: Send + 'static>(
     let work = Arc::new(work);
     let start = move |block: Result<Block>| {
         let work = work.clone();
-        runtime::run(async move { work(block?.grid()?) })
+        runtime::run(async move { work(block?.grid(skips_totals)?) })
     };
     blocks.map(start).buffered(runtime::threads() + 1).boxed()
 }

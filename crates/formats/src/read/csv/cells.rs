@@ -55,16 +55,16 @@ impl Cell {
     }
 }
 
-/// A bit for each byte that is a separator, a quote or a line break. It compares eight bytes in each step.
+/// A bit for each byte that is a separator, a quote or a line break. The compiler makes vector code of the comparisons,
+/// and each product gathers eight of them.
 #[inline]
 fn special_bytes(bytes: &[u8; 64], separator: u8) -> u64 {
-    const ONES: u64 = u64::MAX / 255;
-    const LOW_BITS: u64 = 0x7f * ONES;
-    bytes.as_chunks().0.iter().enumerate().fold(0, |mask, (index, word)| {
-        let word = u64::from_le_bytes(*word);
-        let differs = |byte: u8| ((word & LOW_BITS) ^ (u64::from(byte) * ONES)) + LOW_BITS;
-        let found = !(differs(separator) & differs(b'"') & differs(b'\n') & differs(b'\r') | word | LOW_BITS);
-        mask | ((found >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index)
+    let mut found = [0; 64];
+    for (found, byte) in found.iter_mut().zip(*bytes) {
+        *found = u8::from((byte == separator) | (byte == b'"') | (byte == b'\n') | (byte == b'\r'));
+    }
+    found.as_chunks().0.iter().enumerate().fold(0, |mask, (index, word)| {
+        mask | (u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index)
     })
 }
 

@@ -51,12 +51,17 @@ fn unsigned(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0')))
 }
 
+#[inline]
+fn day(text: &[u8]) -> Option<NaiveDate> {
+    let [year @ .., b'-', m, mm, b'-', d, dd] = text else { return None };
+    let year = unsigned(Some(year).filter(|year| year.len() == 4)?)?;
+    NaiveDate::from_ymd_opt(year as i32, unsigned(&[*m, *mm])?, unsigned(&[*d, *dd])?)
+}
+
 /// In days since 1970.
 #[inline]
 pub(super) fn date(text: &[u8]) -> Option<i32> {
-    let [year @ .., b'-', m, mm, b'-', d, dd] = text else { return None };
-    let year = unsigned(Some(year).filter(|year| year.len() == 4)?)?;
-    Some(NaiveDate::from_ymd_opt(year as i32, unsigned(&[*m, *mm])?, unsigned(&[*d, *dd])?)?.to_epoch_days())
+    Some(day(text)?.to_epoch_days())
 }
 
 /// In microseconds since 1970, and whether it ends in `Z`.
@@ -90,7 +95,7 @@ pub(super) const FORMS: usize = 3 + 18 * 18;
 #[inline]
 pub(super) fn form(text: &[u8]) -> Option<usize> {
     match text.get(4) {
-        Some(b'-') if text.len() == 10 => date(text).map(|_| 0),
+        Some(b'-') if text.len() == 10 => day(text).map(|_| 0),
         Some(b'-') => timestamp(text).map(|(_, zoned)| 1 + usize::from(zoned)),
         _ => number(text)
             .map(|number| 3 + 18 * (number.whole - usize::from(number.starts_with_zero)) + number.places),
