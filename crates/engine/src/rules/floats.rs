@@ -68,8 +68,33 @@ fn expression(expr: &mut Expr, schema: &DFSchema) -> bool {
             (*inner, *test.expr) = (plan, cast(std::mem::take(&mut *test.expr), float));
             true
         }
-        _ => unify(compared_operands(expr), schema),
+        _ => read_texts(compared_operands(expr), schema) | unify(compared_operands(expr), schema),
     }
+}
+
+/// DataFusion would round a text to the places of the decimal that it is compared with. A constant keeps its own
+/// places, and any other text is read as a double.
+fn read_texts(mut operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let scale_of = |operand: &&mut Expr| match operand.get_type(schema) {
+        Ok(DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => Some(scale),
+        _ => None,
+    };
+    let Some(scale) = operands.iter().filter_map(scale_of).min() else { return false };
+    operands.retain(|operand| operand.get_type(schema).is_ok_and(|found| found.is_string()));
+    let widen = |operand: &mut Expr| {
+        let wider = match operand.as_literal() {
+            None => DataType::Float64,
+            Some(value) => {
+                let text = value.try_as_str()??.trim();
+                let places =
+                    i8::try_from(text.split_once('.')?.1.len()).ok().filter(|places| *places > scale)?;
+                DataType::Decimal128(u8::try_from(text.len()).ok().filter(|digits| *digits <= 38)?, places)
+            }
+        };
+        *operand = cast(std::mem::take(operand), wider);
+        Some(())
+    };
+    operands.into_iter().filter_map(widen).count() > 0
 }
 
 /// The widest float among `types`, if there is also a decimal.

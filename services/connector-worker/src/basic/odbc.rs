@@ -230,18 +230,14 @@ impl Driver for Odbc {
             let mut statement = connection.prepare(&sql).map_err(failure)?;
             let declared = arrow_schema_from(&mut statement, None, false)
                 .map_err(|error| Code::SourceError.error(error))?;
-            Ok((declared, fetched(&mut statement)?, is_sqlite(connection).map_err(failure)?))
+            Ok((declared, fetched(&mut statement)?))
         });
         let described = described.await;
         lease.release();
-        let (declared, fetched, is_sqlite) = described?;
+        let (declared, fetched) = described?;
         let column = |(declared, fetched): (&Arc<Field>, &Arc<Field>)| match fetched.data_type() {
             // How a server of unknown make compares anything else is not known.
             DataType::Int64 => Column::plain(fetched.name(), DataType::Int64),
-            // SQLite keeps a double, and its driver makes up the digits.
-            _ if declared.data_type().is_decimal() && is_sqlite => {
-                Column::opaque(fetched.name(), DataType::Float64)
-            }
             _ if declared.data_type().is_decimal() => {
                 Column::opaque(fetched.name(), declared.data_type().clone())
             }

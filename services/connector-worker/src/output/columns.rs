@@ -76,7 +76,8 @@ fn basic_storage_type(dialect: Dialect, data_type: &DataType, is_key: bool) -> O
         DataType::Int16 | DataType::Int32 => [&*usual, "NUMBER(10)", &usual, &usual],
         DataType::Int64 => ["bigint", "NUMBER(19)", "bigint", "bigint"],
         DataType::Float32 | DataType::Float64 => ["float", "BINARY_DOUBLE", "float8", "double precision"],
-        DataType::Decimal128(..) => [&*usual; 4],
+        // SQLite's ODBC driver reads a DECIMAL as text.
+        DataType::Decimal128(..) => [&*usual, &usual, &usual, &usual.replace("DECIMAL", "NUMERIC")],
         DataType::Decimal256(_, scale @ ..=20) => {
             return Some((format!("DECIMAL(38,{scale})"), DataType::Decimal128(38, scale)));
         }
