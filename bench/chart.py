@@ -6,7 +6,7 @@ import sys
 from html import escape
 
 ROW = re.compile(r"\| ([^|]+) \|[^|]+\| ([^|]+) \|[^|]+\| ([\d.,]+)x \|")
-WIDTH, LEVEL, LINE, DECADE = 960, 660, 22, 90
+WIDTH, LEVEL, LINE, DECADE = 960, 600, 22, 90
 
 
 def chart(page: str) -> str:

@@ -7,7 +7,7 @@ import re
 import statistics
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from harness import servers, tpch, weir
@@ -79,7 +79,7 @@ def soak(bench: Bench) -> Iterator[Figure]:
                     join = "FROM crm.customer JOIN {}.orders ON o_custkey = c_custkey WHERE c_custkey = {}"
                     found = [server.rest(f"SELECT count(*) {join.format(name, key)}") for name in ["sales", "lake"]]
                     assert found[0] == found[1]
-                    assert server.rest(f"[x + 1 for x in [{key}]]", "comprehension") == [(key + 1,)]
+                    assert server.rest(f"[(x + 1 as y) for x in [{key}]]", "comprehension") == [(key + 1,)]
                     server.rest(f"INSERT OR REPLACE INTO seen VALUES ({key % 1000}, {key})")
                     with server.adbc() as connection, connection.cursor() as cursor:
                         cursor.execute(f"FROM sales.lineitem WHERE l_orderkey > {key}")
@@ -94,7 +94,8 @@ def soak(bench: Bench) -> Iterator[Figure]:
             with ThreadPoolExecutor() as pool:
                 clients = [pool.submit(client, seed) for seed in range(2)]
                 for _ in range(SOAK_SAMPLES):
-                    time.sleep((SOAK_SECONDS - 5) / SOAK_SAMPLES)
+                    if wait(clients, (SOAK_SECONDS - 5) / SOAK_SAMPLES, FIRST_EXCEPTION).done:
+                        break
                     backends = servers.run(
                         "psql", bench.data.sales_url, "-Atc", "SELECT count(*) FROM pg_stat_activity"
                     )
