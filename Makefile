@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export PATH := $(CACHE)/venv/bin:$(CACHE)/minio/bin:$(PATH):$(CACHE)/kubernetes/bin
 export PYTHONPATH := $(CURDIR)/tests
 
-.PHONY: run build dist cluster test test-warehouses run-tests lint bench tools
+.PHONY: run build dist cluster test test-warehouses run-tests lint bench tools warehouse-tools
 
 # Starts the demo. The debug build is ready in a quarter of the time.
 run:
@@ -42,15 +42,17 @@ run-tests:
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir pytest -q $(if $(WEIR_TEST_S3),,-k 'not s3') \
 		$$(command -v kube-apiserver >/dev/null || echo --ignore tests/clients/test_kubernetes.py)
 
-# Hive's metastore, a BigQuery emulator and a mock of SQL Server. The first two would listen or call beyond
-# this machine, so all of it runs in a network of its own.
-test-warehouses: tools
+# Hive's metastore and the BigQuery emulator would listen or call beyond this machine, so they get a network of their own.
+APART = WEIR_TEST_TOOLS=$(CACHE)/warehouses unshare --net --map-root-user sh -c 'python -m harness.loopback && "$$@"' apart
+
+warehouse-tools: tools
 	python3 -m venv $(CACHE)/warehouses
 	$(CACHE)/warehouses/bin/pip install -q -r tests/warehouses/requirements.txt
+
+test-warehouses: warehouse-tools
 	cargo build --locked --manifest-path tests/warehouses/tds-mock/Cargo.toml
 	cargo test --locked --workspace --all-features --no-run
-	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir WEIR_TEST_TOOLS=$(CACHE)/warehouses \
-		unshare --net --map-root-user sh -c 'python -m harness.loopback && pytest -q tests/warehouses'
+	WEIR_BINARY=$(CARGO_TARGET_DIR)/debug/weir $(APART) pytest -q tests/warehouses
 
 lint: tools
 	cargo fmt --all --check
@@ -62,6 +64,7 @@ lint: tools
 	npx eslint
 	npx tsc
 
-bench: tools
+bench: $(if $(ARGS),tools,warehouse-tools)
 	cargo build --locked --release --features odbc
 	WEIR_BINARY=$(CARGO_TARGET_DIR)/release/weir python -m bench $(ARGS)
+	$(if $(ARGS),,WEIR_BINARY=$(CARGO_TARGET_DIR)/release/weir $(APART) python -m bench.hive)

@@ -18,6 +18,17 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
+def race(runs: int, *contenders: Callable[[], object]) -> list[float]:
+    """The median time of each. They take turns, so that a noisy moment slows them all."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(runs):
+        for contender, own_times in zip(contenders, times, strict=True):
+            started = time.perf_counter()
+            contender()
+            own_times.append(time.perf_counter() - started)
+    return [statistics.median(own_times) for own_times in times]
+
+
 @dataclass
 class Result:
     workload: str
@@ -51,11 +62,4 @@ class Bench:
     trino: Path | None = None
 
     def race(self, *contenders: Callable[[], object]) -> list[float]:
-        """The median time of each. They take turns, so that a noisy moment slows them all."""
-        times: list[list[float]] = [[] for _ in contenders]
-        for _ in range(self.runs):
-            for contender, own_times in zip(contenders, times, strict=True):
-                started = time.perf_counter()
-                contender()
-                own_times.append(time.perf_counter() - started)
-        return [statistics.median(own_times) for own_times in times]
+        return race(self.runs, *contenders)

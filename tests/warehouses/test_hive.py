@@ -1,25 +1,10 @@
 """A real metastore, and tables that Spark writes through it."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
-from harness import conformance, servers, weir
+from harness import conformance, hive, weir
 
-TOOLS = Path(os.environ["WEIR_TEST_TOOLS"])
-SPARK = """
-import sys
-from pyspark.sql import SparkSession
-
-spark = SparkSession.builder.master("local[1]").enableHiveSupport().config(map={
-    "spark.hadoop.hive.metastore.uris": sys.argv[1], "spark.sql.warehouse.dir": sys.argv[2],
-    "spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.sql.session.timeZone": "UTC",
-    "spark.hadoop.hive.exec.dynamic.partition.mode": "nonstrict",
-}).getOrCreate()
-for statement in sys.stdin.read().split(";"):
-    spark.sql(statement)
-"""
 COLUMNS = "id bigint, n bigint, price decimal(10,2), ratio double, s string, born date, seen timestamp"
 TABLES = f"""
 CREATE TABLE in_parquet ({COLUMNS}) STORED AS PARQUET; INSERT INTO in_parquet SELECT * FROM ref;
@@ -40,25 +25,11 @@ CREATE TABLE outside (x int) STORED AS PARQUET LOCATION '$outside'; INSERT INTO 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    project, outside, port = tmp_path_factory.mktemp("hive"), tmp_path_factory.mktemp("outside"), servers.free_port()
-    settings = {
-        "hive.metastore.schema.verification": "false",
-        "datanucleus.schema.autoCreateAll": "true",
-        "hive.metastore.warehouse.dir": project / "warehouse",
-        "javax.jdo.option.ConnectionURL": f"jdbc:derby:{project}/derby;create=true",
-    }
-    command = [
-        "java", "-cp", next(TOOLS.glob("lib/*/site-packages/pyspark/jars")) / "*", "-Dhive.async.log.enabled=false",
-        f"-Dderby.stream.error.file={project}/derby.log", "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", port,
-        *(f"--hiveconf={name}={value}" for name, value in settings.items()),
-    ]  # fmt: skip
-    connections = {"hive": f"hive://127.0.0.1:{port}", "ref": "file://ref"}
-    (project / "connections.json").write_text(json.dumps(connections))
+    project, outside = tmp_path_factory.mktemp("hive"), tmp_path_factory.mktemp("outside")
     script = f"CREATE TEMPORARY VIEW ref USING parquet OPTIONS (path '{conformance.write_reference(project)}');"
     script += TABLES.replace("$project", str(project)).replace("$outside", str(outside))
-    with servers.daemon(command, project / "log", lambda: servers.accepts(port)):
-        python = ["env", f"PATH={TOOLS}/bin:{os.environ['PATH']}", "SPARK_LOCAL_IP=127.0.0.1", "TZ=UTC", "python"]
-        servers.run(*python, "-c", SPARK, f"thrift://127.0.0.1:{port}", project / "warehouse", stdin=script)
+    with hive.metastore(project, script) as url:
+        (project / "connections.json").write_text(json.dumps({"hive": url, "ref": "file://ref"}))
         with weir.serve(project, split=True) as running:
             yield running
 
