@@ -1,12 +1,9 @@
 """A large CSV file, and a table through each of the other connectors that has a server here."""
 
 import json
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pyarrow
 from harness import servers, tpch, weir
@@ -40,24 +37,16 @@ def csv(bench: Bench) -> Iterator[Result]:
             yield Result("The same, the first time", first, DUCKDB, peer)
 
 
-class Files(SimpleHTTPRequestHandler):
-    def log_message(self, *_: object) -> None:
-        pass
-
-
 def connectors(bench: Bench) -> Iterator[Result]:
     """`orders` comes to ADBC by each way. ODBC needs a binary that was built with that feature."""
-    data, url = bench.data, urlsplit(bench.data.postgres)
+    data = bench.data
     with ExitStack() as stack:
-        site = ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=str(data.project / "data")))
-        threading.Thread(target=site.serve_forever, daemon=True).start()
         other, duck = stack.enter_context(weir.serve(data.project)), stack.enter_context(data.duckdb())
-        login = f"Server={url.hostname};Port={url.port};UID={url.username};PWD={url.password};Database=tpch"
         connections = {
             "plain": data.sales_url.replace("postgres:", "redshift:"),
-            "odbc": f"odbc://Driver={{PostgreSQL Unicode}};{login}",
+            "odbc": servers.odbc_url("PostgreSQL Unicode", data.sales_url),
             "flight": f"flightsql://{other.flight}/lake",
-            "web": f"http://127.0.0.1:{site.server_port}",
+            "web": stack.enter_context(servers.web(data.project / "data")),
         }
         project = stack.enter_context(servers.scratch_folder())
         (project / "connections.json").write_text(json.dumps(connections))

@@ -6,10 +6,7 @@ WEIR_TEST_SOURCE adds one of your own: its URL or ADO string. The suite makes th
 
 import json
 import os
-import threading
 from contextlib import ExitStack, suppress
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
@@ -18,12 +15,6 @@ from harness import conformance, servers, weir
 
 DATABASES = ["postgres", "mysql", "sqlite", "redshift", "flight", "odbc_postgres", "odbc_mysql", "odbc_sqlite"]
 DATABASES += ["yours"] * ("WEIR_TEST_SOURCE" in os.environ)
-
-
-def odbc(driver, url):
-    parts = urlsplit(url)
-    login = f"Server={parts.hostname};Port={parts.port};UID={parts.username};PWD={parts.password}"
-    return f"odbc://Driver={{{driver}}};{login};Database={parts.path[1:]}"
 
 
 @pytest.fixture(scope="module")
@@ -43,22 +34,19 @@ def sources(tmp_path_factory):
         stdin=f"CREATE DATABASE {name['mysql']}; CREATE DATABASE {name['odbc_mysql']}",
     )
     with ExitStack() as stack:
-        site = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project / "ref"))
-        threading.Thread(target=site.serve_forever).start()
-        stack.callback(site.shutdown)
         urls = {
             "postgres": f"{postgres}/{name['postgres']}",
             "mysql": f"{mysql}/{name['mysql']}",
             "sqlite": "sqlite://own.db",
             "redshift": f"{postgres}/{name['redshift']}".replace("postgres:", "redshift:"),
             "flight": f"flightsql://{stack.enter_context(weir.serve(other)).flight}",
-            "odbc_postgres": odbc("PostgreSQL Unicode", f"{postgres}/{name['odbc_postgres']}"),
-            "odbc_mysql": odbc("MariaDB Unicode", f"{mysql}/{name['odbc_mysql']}"),
+            "odbc_postgres": servers.odbc_url("PostgreSQL Unicode", f"{postgres}/{name['odbc_postgres']}"),
+            "odbc_mysql": servers.odbc_url("MariaDB Unicode", f"{mysql}/{name['odbc_mysql']}"),
             "odbc_sqlite": f"odbc://Driver=SQLite3;Database={project}/odbc.db;BigInt=1",
             "yours": os.environ.get("WEIR_TEST_SOURCE"),
         }
         connections = {each: {"url": urls[each], "writable": True} for each in DATABASES}
-        connections |= {"ref": "file://ref", "web": f"http://127.0.0.1:{site.server_port}"}
+        connections |= {"ref": "file://ref", "web": stack.enter_context(servers.web(project / "ref"))}
         (project / "connections.json").write_text(json.dumps(connections))
         server = stack.enter_context(weir.serve(project, split=True))
         server.project, server.urls = project, urls

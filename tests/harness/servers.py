@@ -11,10 +11,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 PASSWORD = "test-password"
 S3_KEY, S3_SECRET, S3_BUCKET = "test-access-key", "test-secret-key", "weir"
@@ -71,6 +75,28 @@ def daemon(
     finally:
         process.send_signal(stop)
         process.wait()
+
+
+def odbc_url(driver: str, url: str) -> str:
+    """The same database, through an ODBC driver."""
+    parts = urlsplit(url)
+    login = f"Server={parts.hostname};Port={parts.port};UID={parts.username};PWD={parts.password}"
+    return f"odbc://Driver={{{driver}}};{login};Database={parts.path[1:]}"
+
+
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+@contextmanager
+def web(folder: Path) -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietFiles, directory=str(folder))) as site:
+        threading.Thread(target=site.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{site.server_port}"
+        finally:
+            site.shutdown()
 
 
 def certificate(folder: Path) -> Path:
